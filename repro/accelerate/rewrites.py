@@ -1,0 +1,145 @@
+"""Rewrites of single operations that make small steps fast on a CPU. Each declines the cases that it does not suit."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from repro.accelerate.tracing import Decompositions
+
+aten = torch.ops.aten
+Pair = list[int]
+
+MOST_PATCH_VALUES = 2**18  # beyond the L2 cache, oneDNN's convolution wins
+SMALL_MATRIX = 2**12  # a call into BLAS costs more than this much arithmetic
+
+
+def rewrites() -> Decompositions:
+    convolutions = _Convolutions()
+    return {
+        aten.convolution.default: convolutions.forward,
+        aten.convolution_backward.default: convolutions.backward,
+        aten.max_pool2d_with_indices.default: _max_pool,
+        aten.max_pool2d_with_indices_backward.default: _max_pool_backward,
+        aten.mm.default: _mm,
+        aten.addmm.default: _addmm,
+    }
+
+
+def _mm(left: Tensor, right: Tensor) -> Any:
+    if left.shape[1] == 1:
+        # The weight gradient at batch size 1. As a product it fuses into the update.
+        return _stored(left) * _stored(right)
+    if len(left) == 1 and (right.stride(0) == 1 or right.numel() <= SMALL_MATRIX):
+        return (_stored(left).t() * right).sum(0, keepdim=True)
+    return NotImplemented
+
+
+def _stored(vector: Tensor) -> Tensor:
+    """Inductor has to write out what `as_strided` reads. It would otherwise compute the vector anew for each row."""
+    copy = vector.clone(memory_format=torch.contiguous_format)
+    return copy.as_strided(copy.shape, copy.stride())
+
+
+def _addmm(bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    product = _mm(left, right) if beta == alpha == 1 else NotImplemented
+    return product if product is NotImplemented else product + bias
+
+
+class _Convolutions:
+    """2-D convolutions as matrix products. The backward pass shares the forward pass's matrix of patches."""
+
+    def __init__(self) -> None:
+        self._patches: list[tuple[Tensor, object, Tensor]] = []
+
+    def forward(self, images: Tensor, kernel: Tensor, bias: Tensor | None, *settings: Any) -> Any:
+        if (patches := self._patches_of(images, kernel, *settings)) is None:
+            return NotImplemented
+        output = patches.flatten(0, 2).flatten(1) @ _last(kernel).flatten(1).t()
+        output = output if bias is None else output + bias
+        return _first(output.view(*patches.shape[:3], -1), images, kernel)
+
+    def backward(self, gradient: Tensor, images: Tensor, kernel: Tensor, _bias_size: Any, *settings: Any) -> Any:
+        *settings_, (for_images, for_kernel, for_bias) = settings
+        if (patches := self._patches_of(images, kernel, *settings_)) is None:
+            return NotImplemented
+        rows = _last(gradient).flatten(0, 2)
+        of_images = of_kernel = None
+        if for_images:
+            of_patches = (rows @ _last(kernel).flatten(1)).view(patches.shape)
+            (height, width), (top, left) = kernel.shape[2:], settings_[1]
+            shifted = [
+                F.pad(of_patches[:, :, :, y, x], (0, 0, x - left, width - 1 - x - left, y - top, height - 1 - y - top))
+                for y in range(height)
+                for x in range(width)
+            ]
+            of_images = _first(sum(shifted[1:], shifted[0]), images, kernel)
+        if for_kernel:
+            of_kernel = _first((rows.t() @ patches.flatten(0, 2).flatten(1)).view(-1, *patches.shape[3:]), kernel)
+        return of_images, of_kernel, rows.sum(0) if for_bias else None
+
+    def _patches_of(self, images: Tensor, kernel: Tensor, *settings: Any) -> Tensor | None:
+        """(batch, row, column, kernel row, kernel column, channel)"""
+        stride, padding, dilation, transposed, _, groups = settings
+        plain = kernel.dim() == 4 and len(padding) == 2 and {*stride, *dilation, groups} == {1} and not transposed
+        if not plain or images.numel() * math.prod(kernel.shape[2:]) > MOST_PATCH_VALUES:
+            return None
+        key = images._version, kernel.shape, padding
+        for known, known_key, patches in self._patches:
+            if known is images and known_key == key:
+                return patches
+        padded = F.pad(_last(images), (0, 0, padding[1], padding[1], padding[0], padding[0]))
+        patches = padded.unfold(1, kernel.shape[2], 1).unfold(2, kernel.shape[3], 1).movedim(3, 5).contiguous()
+        self._patches.append((images, key, patches))
+        return patches
+
+
+def _max_pool(images: Tensor, size: Pair, *settings: Any) -> Any:
+    if not _tiles(images, size, *settings):
+        return NotImplemented
+    best, place = _best_of_tiles(images, size)
+    rows = torch.arange(best.shape[1])[:, None, None] * size[0] + place.long() // size[1]
+    columns = torch.arange(best.shape[2])[:, None] * size[1] + place.long() % size[1]
+    return _first(best, images), _first(rows * images.shape[3] + columns, images)
+
+
+def _max_pool_backward(gradient: Tensor, images: Tensor, size: Pair, *settings: Any) -> Any:
+    """Finds the maxima again, because a comparison vectorises and a scatter by index does not."""
+    if not _tiles(images, size, *settings[:-1]):
+        return NotImplemented
+    _, place = _best_of_tiles(images, size)
+    places = torch.arange(math.prod(size), dtype=images.dtype).view(size[0], 1, size[1], 1)
+    tiles = torch.where(place[:, :, None, :, None] == places, _last(gradient)[:, :, None, :, None], 0.0)
+    covered = tiles.flatten(3, 4).flatten(1, 2)
+    return _first(F.pad(covered, (0, 0, 0, images.shape[3] % size[1], 0, images.shape[2] % size[0])), images)
+
+
+def _tiles(images: Tensor, size: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), up: Any = 0) -> bool:
+    """Whether the windows are small and lie side by side."""
+    plain = list(stride or size) == list(size) and not any(padding) and set(dilation) == {1} and not up
+    return plain and images.dim() == 4 and len(size) == 2 and math.prod(size) <= 9
+
+
+def _best_of_tiles(images: Tensor, size: Pair) -> tuple[Tensor, Tensor]:
+    """Each window's maximum and its place. As in torch, the first of equals wins, and so does NaN."""
+    tiles = _last(images).unfold(1, size[0], size[0]).unfold(2, size[1], size[1])
+    best = tiles[..., 0, 0]
+    place = torch.zeros_like(best)
+    for index in range(1, math.prod(size)):
+        value = tiles[..., index // size[1], index % size[1]]
+        better = (value > best) | (value != value)
+        best, place = torch.where(better, value, best), torch.where(better, float(index), place)
+    return best, place
+
+
+def _last(images: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1)
+
+
+def _first(images: Tensor, *operands: Tensor) -> Tensor:
+    """Channels first again, in the memory layout that torch's own operation would give."""
+    last = any(suggest_memory_format(operand) == torch.channels_last for operand in operands)
+    return images.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)

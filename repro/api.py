@@ -1,0 +1,172 @@
+"""What the commands do, for scripts, tests and Jupyter. Heavy imports wait until a function needs them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from repro import catalogue
+from repro.errors import ReproError
+from repro.settings import MOST_WORKERS, Settings, Slurm, require_whole
+from repro.store import Folder, StoredRun
+from repro.views.terminal import as_html, as_text, run_view
+
+if TYPE_CHECKING:
+    from repro.comparison import Comparison
+    from repro.diagnosis.finding import Explanation
+    from repro.experiment import Experiment
+    from repro.runner.plan import Plan
+
+Target: TypeAlias = "str | Path | Experiment"
+
+
+class Run(StoredRun):
+    """A stored run. It displays as its table, and `run[name]` is the outcome of one experiment."""
+
+    def report(self, file: str | Path | None = None) -> Path:
+        """Write the self-contained HTML report, by default into the run's folder."""
+        from repro.views.report import write_report
+
+        return write_report(self, Path(file) if file else self.folder / "report.html")
+
+    def __repr__(self) -> str:
+        return as_text(run_view(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(run_view(self))
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the run as far as it got."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(Folder(run.folder).how_to_resume())
+        self.run = run
+
+
+def run(
+    *experiments: Target,
+    seed: int = 0,
+    seeds: int = 1,
+    lr: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    eager: bool = False,
+    fast: bool = False,
+    jobs: int | None = None,
+    slurm: Slurm | None = None,
+    results: str | Path = "results",
+    data_dir: str | Path | None = None,
+    save_weights: bool = False,
+    save_spread: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Train, judge and store experiments: built-in names, "all", files, folders or `Experiment` values."""
+    if not experiments:
+        raise ReproError("Name an experiment, a file, a folder, or all.")
+    if eager and fast:
+        raise ReproError("--eager and --fast rule each other out. Choose one.")
+    require_whole("--jobs", jobs, 1, MOST_WORKERS)
+    options: dict[str, Any] = {"seed": seed, "seeds": seeds, "lr": lr, "epochs": epochs, "batch_size": batch_size}
+    # Mistakes are cheap to find before torch is imported.
+    Settings(**options, threads=1 if threads is None else threads)
+    for target in experiments:
+        if isinstance(target, str | Path):
+            catalogue.find(target)
+
+    from repro.runner.local import default_workers
+    from repro.runner.plan import new_plan
+    from repro.runner.slurm import DEFAULT_JOBS
+    from repro.training.device import choose_device, default_threads
+
+    # The node that submits to Slurm need not have a GPU itself.
+    chosen = ("cuda" if slurm.gpus else "cpu") if slurm and device in (None, "cuda") else str(choose_device(device))
+    if slurm and device == "cuda" and not slurm.gpus:
+        raise ReproError("--device cuda on Slurm needs --gpus 1.")
+    options = {name: getattr(value, "item", lambda v=value: v)() for name, value in options.items()}  # NumPy scalars
+    settings = Settings(
+        **options,
+        device=chosen,
+        # Many seeds get a thread each, whatever `jobs` is, since a sum's rounding depends on how it is shared out.
+        threads=threads or (1 if seeds > 1 else default_threads()),
+        pace="eager" if eager else "fast" if fast else "auto",
+    )
+    data = data_dir or os.environ.get("REPRO_DATA_DIR")
+    plan = new_plan(
+        catalogue.load_all(experiments),
+        settings,
+        Path(results).expanduser(),
+        jobs=jobs or (DEFAULT_JOBS if slurm else default_workers(chosen)),
+        slurm=slurm,
+        data=Path(data).expanduser() if data else None,
+        save_weights=save_weights,
+        save_spread=save_spread,
+    )
+    return _carry_out(plan, progress)
+
+
+def resume(run: str | Path, *, results: str | Path = "results", progress: bool = True) -> Run:
+    """Train only the seeds that a run is missing, with its stored settings."""
+    folder = Folder.find(run, Path(results).expanduser())
+    stored = Run.read(folder)
+    entries = stored.record.experiments
+    if all(stored[entry.name].finals and len(folder.stored_seeds(entry.name)) == entry.seeds for entry in entries):
+        return stored
+
+    from repro.runner.plan import resumed_plan
+
+    return _carry_out(resumed_plan(folder), progress)
+
+
+def load(run: str | Path | None = None, *, results: str | Path = "results") -> Run:
+    """A stored run by id or folder; by default, the latest."""
+    return Run.read(Folder.find(run, Path(results).expanduser()))
+
+
+def compare(before: Run | str | Path, after: Run | str | Path, *, results: str | Path = "results") -> "Comparison":
+    """Which final figures moved by more than noise, and what differs in settings, versions and device."""
+    from repro.comparison import compare_runs
+
+    return compare_runs(*(run if isinstance(run, Run) else load(run, results=results) for run in (before, after)))
+
+
+def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Explanation":
+    """What differs from the stated Keras release or from the references, most likely cause first."""
+    loaded = catalogue.load_all([experiment])
+    if len(loaded) != 1:
+        raise ReproError(f"explain takes one experiment, and {experiment} stands for {len(loaded)}. Name one.")
+
+    from repro.diagnosis.inspection import inspect_port
+
+    return inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
+
+
+def assert_reproduces(*experiments: Target, **options: Any) -> Run:
+    """For pytest: `run`, and fail with the table unless every experiment is reproduced."""
+    __tracebackhide__ = True
+    result = run(*experiments, **{"progress": False, **options})
+    if not result.reproduced:
+        raise AssertionError(f"{result.verdict}\n{result}")
+    return result
+
+
+def _carry_out(plan: "Plan", show_progress: bool) -> Run:
+    from repro.runner.execute import execute
+    from repro.views.progress import progress_display
+
+    with _resumable(plan.folder), progress_display(show_progress) as progress:
+        execute(plan, progress)
+    return Run.read(plan.folder)
+
+
+@contextmanager
+def _resumable(folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(Run.read(folder)) from None
+    except ReproError as error:
+        raise ReproError(f"{error} {folder.how_to_resume()}") from None

@@ -1,0 +1,143 @@
+"""One function for each command. Each returns the exit status."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from repro import api, catalogue
+from repro.errors import ReproError
+from repro.settings import Slurm
+from repro.store import shortest
+from repro.views import exports, terminal
+
+_RUN_OPTIONS = (
+    *("seed", "seeds", "lr", "epochs", "batch_size", "device", "threads", "eager", "fast", "jobs"),
+    *("data_dir", "save_weights", "save_spread"),
+)
+
+
+def list_experiments(options: Namespace) -> int:
+    titles = {name: catalogue.title_of(file) for name, file in catalogue.built_in().items()}
+    if options.json:
+        print(exports.as_json({"experiments": [{"name": name, "title": title} for name, title in titles.items()]}))
+    else:
+        terminal.show(terminal.table(("experiment", "what it is"), list(titles.items()), numeric=False))
+    return 0
+
+
+def run(options: Namespace) -> int:
+    settings, slurm = _given(options, *_RUN_OPTIONS), _given(options, *Slurm.__struct_fields__)
+    if options.resume and (options.experiments or settings or slurm or options.executor):
+        raise ReproError("--resume takes the experiments and settings from the run. Leave them out.")
+    if slurm and options.executor != "slurm":
+        raise ReproError("--partition, --account, --time and --gpus need --executor slurm.")
+    for path in _given(options, "junit", "markdown", "csv").values():
+        _require_writable(path)
+    try:
+        with _prints_to_stderr():
+            if options.resume:
+                result = api.resume(options.resume, results=options.results)
+            else:
+                cluster = Slurm(**slurm) if options.executor == "slurm" else None
+                result = api.run(*options.experiments, **settings, slurm=cluster, results=options.results)
+    except api.Interrupted as interruption:
+        result = interruption.run
+    return _present(result, options)
+
+
+def show(options: Namespace) -> int:
+    return _present(api.load(options.run, results=options.results), options)
+
+
+def report(options: Namespace) -> int:
+    print(shortest(api.load(options.run, results=options.results).report(options.output)))
+    return 0
+
+
+def compare(options: Namespace) -> int:
+    comparison = api.compare(*options.runs, results=options.results)
+    if options.json:
+        print(exports.as_json({"same": comparison.same, **vars(comparison)}))
+    else:
+        terminal.show(terminal.comparison_view(comparison))
+    return 0 if comparison.same else 1
+
+
+def import_file(options: Namespace) -> int:
+    from repro.importing import read_printout
+    from repro.importing.scaffold import write_port
+    from repro.views.printout import printout_summary, printout_view
+
+    if options.fit is not None and not options.to:
+        raise ReproError("--fit chooses the fit that --to writes. Add --to mine.py.")
+    printout = read_printout(options.file, options.columns)
+    port = write_port(printout, options.fit, options.to) if options.to else None
+    if options.json:
+        print(exports.as_json(printout_summary(printout, port)))
+    else:
+        terminal.show(printout_view(printout, port))
+    return 0
+
+
+def explain(options: Namespace) -> int:
+    with _prints_to_stderr():
+        explanation = api.explain(options.experiment, data_dir=options.data_dir)
+    if options.json:
+        print(exports.as_json(explanation))
+    else:
+        terminal.show(terminal.explanation_view(explanation))
+    return 1 if explanation.findings else 0
+
+
+COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    "list": list_experiments,
+    "run": run,
+    "show": show,
+    "report": report,
+    "compare": compare,
+    "import": import_file,
+    "explain": explain,
+}
+
+
+def _present(result: api.Run, options: Namespace) -> int:
+    for path, write in [
+        (options.junit, exports.write_junit),
+        (options.markdown, exports.append_markdown),
+        (options.csv, exports.write_csv),
+    ]:
+        if path:
+            write(result, path)
+    if options.json:
+        print(exports.as_json(exports.summary(result, options.all)))
+    else:
+        terminal.show(terminal.run_view(result, options.all))
+    return 0 if result.reproduced else 1
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def _require_writable(path: Path) -> None:
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise ReproError(f"Cannot write {path}. Name a file in a folder that you can write.")
+
+
+@contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """Standard output is for the result alone, whatever an experiment or its libraries print."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

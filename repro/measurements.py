@@ -1,0 +1,119 @@
+"""What one seed of training measured, and the key that it shares with the references."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+CodePath = Literal["eager", "compiled", "cuda-graph"]
+
+# "fast" tries the fast path however short the fit is. "pinned" has to take it, because earlier seeds did.
+Pace = Literal["auto", "eager", "fast", "pinned"]
+
+# Some releases print something other than the true mean. See docs/keras.md.
+Reading = Literal["mean of running means", "mean of batch means", "halfway to last batch"]
+
+
+class Key(Struct, frozen=True, omit_defaults=True):
+    """Which number: a metric of a fit, at a position in training."""
+
+    metric: str
+    fit: int = 1
+    epoch: int | None = None  # counted from 1; None is after training
+    sample: int | None = None  # samples seen so far in the epoch, or the index of a prediction
+
+    @property
+    def held_out(self) -> bool:
+        return self.metric.startswith(("val_", "test_"))
+
+    @property
+    def quantity(self) -> str:
+        """The metric without its split: `loss` for `val_loss`."""
+        return self.metric.partition("_")[2] if self.held_out else self.metric
+
+
+class Point(Struct, frozen=True):
+    key: Key
+    value: float
+
+
+class Layer(Struct, frozen=True):
+    """A row of a layer table. Shapes leave out the batch axis, and None is an axis of any size."""
+
+    name: str
+    kind: str
+    shape: tuple[int | None, ...] | None
+    params: int
+
+
+class Structure(Struct, frozen=True):
+    """What does not depend on the seed."""
+
+    layers: list[Layer]
+    shapes: list[tuple[int, ...]]  # of every tensor in a forward pass, since layers may be plain functions
+    trainable: int
+    non_trainable: int
+    splits: dict[str, tuple[int, ...]]  # shape of the inputs of "train", "val" and "test"
+    dtype: str
+
+
+class Hyperparameters(Struct, frozen=True):
+    epochs: int
+    batch_size: int
+    lr: float
+    optimizer: str
+    loss: str
+
+
+class FitMeasurements(Struct):
+    hyperparameters: Hyperparameters
+    structure: Structure
+    data_checksum: str
+    curves: dict[str, list[float]] = {}  # one value for each epoch
+    points: list[Point] = []  # mid-epoch means, the evaluation and predictions
+    readings: dict[Reading, list[Point]] = {}
+    rounding: list[Point] = []  # how far float32 rounding can move a figure of a deterministic fit
+    untrained: dict[str, float] = {}  # the figures of the first batch
+    watched: list[str] = []
+    path: CodePath = "eager"
+    note: str = ""  # why the fast path was not taken, where it would have paid
+
+    def value(self, key: Key, reading: Reading | None = None) -> float | None:
+        """None where training never measured that figure."""
+        if reading is None and key.epoch is not None and key.sample is None:
+            curve = self.curves.get(key.metric, [])
+            return curve[key.epoch - 1] if key.epoch <= len(curve) else None
+        points = self.readings.get(reading, []) if reading else self.points
+        return next((point.value for point in points if point.key == key), None)
+
+
+class Measurements(Struct):
+    """One seed of one experiment. After a crash it holds the error and no fits."""
+
+    seed: int
+    seconds: float
+    hardware: str = ""
+    fits: list[FitMeasurements] = field(default_factory=list)
+    error: str | None = None
+
+    def value(self, key: Key, reading: Reading | None = None) -> float | None:
+        return self.fits[key.fit - 1].value(key, reading) if key.fit <= len(self.fits) else None
+
+
+class Image(Struct, frozen=True):
+    png: bytes
+    index: int
+    label: int
+    predicted: int | None = None
+
+
+class Pictures(Struct, omit_defaults=True):
+    """The little that the report needs of a trained fit. The kind of data and model decides which parts exist."""
+
+    classes: list[str] = []
+    confusion: list[list[int]] = []  # true class by predicted class
+    samples: list[Image] = []
+    mistakes: list[Image] = []
+    data: list[tuple[float, float]] = []  # (input, target) where there is one input, else (target, prediction)
+    line: list[tuple[float, float]] = []
+    cost: list[tuple[float, float]] = []  # (weight, loss) of a model with one weight
+    descent: list[tuple[float, float]] = []

@@ -1,0 +1,143 @@
+"""Carry out a plan: train the seeds that are missing, judge each experiment, and store its verdict."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Protocol
+
+from msgspec import structs
+
+from repro.catalogue import Loaded
+from repro.files import write_json
+from repro.keras.releases import possible_readings
+from repro.measurements import Measurements, Pace
+from repro.references import Column, References, Spread, spread_path
+from repro.runner.local import LocalWorkers
+from repro.runner.plan import Plan, pickle_file
+from repro.runner.slurm import SlurmArray
+from repro.runner.worker import Job, work
+from repro.store import Entry
+from repro.verdict.figures import Figures
+from repro.verdict.judge import judge
+from repro.verdict.outcome import Outcome
+
+Progress = Callable[[str, float], None]  # hears an experiment's name, and which share of it is done
+
+
+class Workers(Protocol):
+    poll_seconds: float
+
+    def running(self) -> bool: ...
+
+    def trouble(self) -> str: ...
+
+    def cancel(self) -> None: ...
+
+
+def execute(plan: Plan, progress: Progress) -> None:
+    record, folder = plan.record, plan.folder
+    pairs = list(zip(record.experiments, plan.loaded, strict=True))
+    jobs = {entry.name: _job(plan, entry, item) for entry, item in pairs}
+    with ExitStack() as cleanup:
+        queued: dict[str, Workers] = {}
+        for name, job in jobs.items():
+            if job.seeds:
+                folder.verdict_file(name).unlink(missing_ok=True)
+            if job.seeds and record.slurm:  # all at once, so that they wait in the queue together
+                queued[name] = SlurmArray(job.share(record.jobs), record.slurm)
+                cleanup.callback(queued[name].cancel)
+        for entry, item in pairs:
+            job, workers = jobs[entry.name], queued.get(entry.name)
+            if not workers and min(record.jobs, len(job.seeds)) > 1:
+                workers = LocalWorkers(job.share(record.jobs))
+                cleanup.callback(workers.cancel)
+            _train(job, entry, item, workers, progress)
+            if not folder.verdict_file(entry.name).exists():
+                write_json(folder.verdict_file(entry.name), _conclude(plan, entry, item, workers))
+            progress(entry.name, 1)
+    if all(folder.read_outcome(entry).verdict != "failed" for entry in record.experiments):
+        shutil.rmtree(folder.scratch, ignore_errors=True)
+
+
+def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
+    folder, settings = plan.folder, plan.record.settings
+    paces: list[Pace] = [settings.pace] * len(item.experiment.fits)
+    missing = set(range(settings.seed, settings.seed + entry.seeds))
+    for seed in folder.stored_seeds(entry.name):
+        if (run := folder.read_seed(entry.name, seed)).error:
+            folder.seed_file(entry.name, seed).unlink()  # its cause may be gone, as when a GPU was out of memory
+        else:
+            missing.discard(seed)
+            paces = ["eager" if fit.path == "eager" else "pinned" for fit in run.fits]
+    return Job(
+        folder,
+        entry.name,
+        source=item.file or pickle_file(folder, entry.name),
+        fingerprint=entry.fingerprint,
+        settings=settings,
+        seeds=sorted(missing),
+        device=settings.device,
+        paces=paces,
+        data_dir=plan.data_dir,
+        save_weights=plan.record.save_weights,
+    )
+
+
+def _train(job: Job, entry: Entry, item: Loaded, workers: Workers | None, progress: Progress) -> None:
+    before = entry.seeds - len(job.seeds)
+    progress(entry.name, before / entry.seeds)
+    if not workers:
+        work(job, item.experiment, lambda done: progress(entry.name, (before + done) / entry.seeds))
+        return
+    while (done := len(job.folder.stored_seeds(entry.name))) < entry.seeds and workers.running():
+        progress(entry.name, done / entry.seeds)
+        time.sleep(workers.poll_seconds)
+
+
+def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -> Outcome:
+    folder, experiment = plan.folder, item.experiment
+    runs = [folder.read_seed(entry.name, seed) for seed in folder.stored_seeds(entry.name)]
+    if workers and len(runs) < entry.seeds:
+        missing = f"{entry.seeds - len(runs)} of {entry.seeds} seeds are missing."
+        return Outcome(entry.name, "failed", f"{workers.trouble()} {missing} Go on with --resume {plan.record.id}.")
+    references = _as_printed(item)
+    outcome = judge(entry.name, runs, references, experiment.thresholds, experiment.deterministic)
+    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs if not run.error}) > 1:
+        outcome.notes.append("The seeds did not all get the same data. Give its random generator a fixed seed.")
+    spread = references.spread
+    if spread and outcome.hyperparameters and not entry.changes:
+        for ours, theirs in zip(outcome.hyperparameters, spread.hyperparameters, strict=False):
+            for name in ("epochs", "batch_size", "lr"):
+                if (now := getattr(ours, name)) != (then := getattr(theirs, name)):
+                    outcome.notes.append(f"The spread is of runs with {name.replace('_', ' ')} {then:g}, not {now:g}.")
+    if plan.record.save_spread:
+        outcome.notes.append(_save_spread(plan, item, outcome, runs))
+    return outcome
+
+
+def _as_printed(item: Loaded) -> References:
+    """The references, less the readings that the stated release rules out."""
+    references, keras = item.experiment.references, item.experiment.keras
+    if not keras:
+        return references
+    possible = {None, *possible_readings(keras.release)}
+    figures = [f if f.reading in possible else structs.replace(f, reading=None) for f in references.figures]
+    return structs.replace(references, figures=figures)
+
+
+def _save_spread(plan: Plan, item: Loaded, outcome: Outcome, runs: list[Measurements]) -> str:
+    if outcome.verdict != "reproduced":
+        return "The spread was not saved: only that of a reproduced run is."
+    assert item.file
+    ours = Figures(_as_printed(item), runs, deterministic=False, reading=outcome.reading).ours
+    spread = Spread(
+        origin=f"this port (torch {plan.record.versions['torch']}, {plan.record.settings.device})",
+        original=False,
+        seeds=[run.seed for run in runs],
+        columns=[Column([key], values.tolist()) for key, values in ours.items()],
+        hyperparameters=outcome.hyperparameters,
+        reading=outcome.reading,
+    )
+    write_json(path := spread_path(item.file), spread)
+    return f"Saved the spread as {path.name}. One seed is enough from now on."

@@ -1,0 +1,114 @@
+"""Turn the figures of each batch into the numbers that a source would have printed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from torch import Tensor
+
+from repro.data import Splits, as_tensor
+from repro.measurements import FitMeasurements, Key, Point, Reading
+from repro.training.rounding import rounding_allowance
+from repro.training.step import Step
+from repro.training.structure import structure_of
+
+KERAS_BATCH = 32  # `evaluate` uses it whatever `fit` was given
+
+Wanted = Iterable[tuple[Key, Reading | None]]
+
+
+class Recorder:
+    """Keeps each epoch's figures, and whatever else is `wanted`: a mid-epoch mean, or another reading of one."""
+
+    def __init__(self, step: Step, data: Splits, number: int, wanted: Wanted, deterministic: bool) -> None:
+        self.step, self.data, self.number, self.deterministic = step, data, number, deterministic
+        self.wanted: dict[int | None, list[tuple[Key, Reading | None]]] = defaultdict(list)
+        for key, reading in wanted:
+            self.wanted[key.epoch].append((key, reading))
+        structure = structure_of(step, data)
+        self.measured = FitMeasurements(step.hyperparameters(), structure, data.checksum, watched=list(step.fit.watch))
+        self.steps_done = 0
+
+    def before_epoch(self, epoch: int) -> None:
+        if not self.step.fit.loss_after_update:
+            self._note_rounding(key for key, _ in self.wanted.get(epoch, ()) if key.metric in self.step.names)
+
+    def after_epoch(self, epoch: int, rows: Tensor) -> None:
+        step, measured, size = self.step, self.measured, self.step.fit.batch_size
+        self.steps_done += len(rows)
+        means = step.running_means(rows, size, len(self.data.train))
+        measured.untrained = measured.untrained or step.named(means[0])
+        figures = step.named(means[-1])
+        if self.data.val:
+            figures |= {f"val_{name}": value for name, value in step.evaluate(self.data.val).items()}
+        figures |= {name: watch(step.model).item() for name, watch in step.fit.watch.items()}
+        for name, value in figures.items():
+            measured.curves.setdefault(name, []).append(value)
+
+        wanted = self.wanted.get(epoch, [])
+        for key, reading in wanted:
+            if key.metric not in step.names:
+                continue
+            if key.sample and key.sample <= len(self.data.train):
+                measured.points.append(Point(key, step.named(means[(key.sample - 1) // size])[key.metric]))
+            elif reading:
+                averaged = means if reading == "mean of running means" else rows.double()
+                self._note_reading(reading, key, step.named(averaged.mean(0))[key.metric])
+        self._note_rounding(key for key, _ in wanted if step.fit.loss_after_update or key.metric not in step.names)
+
+    def after_training(self) -> FitMeasurements:
+        step, measured, test = self.step, self.measured, self.data.test
+        wanted = self.wanted.get(None, [])
+        if test and test is not self.data.val:
+            evaluation = step.evaluate(test)
+        elif test and any(key.held_out for key, _ in wanted):
+            evaluation = {name: measured.curves[f"val_{name}"][-1] for name in step.names}
+        else:
+            evaluation = {}
+        measured.points += [Point(Key(f"test_{name}", self.number), value) for name, value in evaluation.items()]
+        for key, reading in wanted:
+            if test and reading and key.quantity in evaluation:
+                self._note_reading(reading, key, self._evaluation_bar(reading, evaluation)[key.quantity])
+        if step.fit.predict is not None:
+            step.model.eval()
+            predictions = enumerate(self._predictions().tolist())
+            measured.points += [Point(Key("prediction", self.number, sample=i), value) for i, value in predictions]
+        self._note_rounding(key for key, _ in wanted)
+        return measured
+
+    def _evaluation_bar(self, reading: Reading, evaluation: dict[str, float]) -> dict[str, float]:
+        assert self.data.test
+        rows = self.step.batch_figures(self.data.test, KERAS_BATCH)
+        if reading == "halfway to last batch":
+            return {name: (evaluation[name] + last) / 2 for name, last in self.step.named(rows[-1]).items()}
+        if reading == "mean of running means":
+            rows = self.step.running_means(rows, KERAS_BATCH, len(self.data.test))
+        return self.step.named(rows.double().mean(0))
+
+    def _predictions(self) -> Tensor:
+        inputs = as_tensor(self.step.fit.predict).to(self.data.train.inputs)
+        outputs: Tensor = self.step.model(self.step.scaled(inputs))
+        return outputs.flatten()
+
+    def _note_reading(self, reading: Reading, key: Key, value: float) -> None:
+        self.measured.readings.setdefault(reading, []).append(Point(key, value))
+
+    def _note_rounding(self, keys: Iterable[Key]) -> None:
+        for key in keys if self.deterministic else ():
+            if figure := self._live_figure(key):
+                self.step.model.eval()
+                self.measured.rounding.append(Point(key, rounding_allowance(self.step.model, figure, self.steps_done)))
+
+    def _live_figure(self, key: Key) -> Callable[[], Tensor] | None:
+        """The figure as a function of the present weights."""
+        step, data = self.step, self.data
+        if watch := step.fit.watch.get(key.metric):
+            return lambda: watch(step.model).reshape(())
+        if key.metric == "prediction":
+            measured = self.measured.value(key) is not None
+            return (lambda: self._predictions()[key.sample]) if measured else None
+        split = data.train if not key.held_out else data.val if key.epoch else data.test
+        if split is None or key.quantity not in step.names:
+            return None
+        if key.quantity == "loss":
+            return lambda: step.score(split.inputs, split.targets)[0]
+        return lambda: step.metrics[key.quantity](step.model(step.scaled(split.inputs)), split.targets).float().mean()

@@ -1,0 +1,126 @@
+"""A fit's model and optimiser, and the single definition of a training step."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from repro.data import Split, scaled
+from repro.errors import ReproError
+from repro.experiment import Fit
+from repro.measurements import Hyperparameters
+from repro.training.metrics import is_sample_mean, metrics_of, takes_root
+
+EVALUATION_BATCH = 250
+
+
+class Step:
+    """Calling it on a batch updates the weights, and returns the batch's figures in the order of `names`."""
+
+    def __init__(self, fit: Fit, train: Split, wanted: Collection[str] = (), lr: float | None = None) -> None:
+        self.fit = replace(fit, data=None)  # the fast path inspects all that a step holds
+        self.scaled = partial(scaled, scale=train.scale)
+        self.model = fit.model()
+        if not isinstance(self.model, nn.Module):
+            raise ReproError(f"model must return a torch.nn.Module, not {type(self.model).__name__}.")
+        self.model.to(train.inputs.device)
+        self._prefer_channels_last(train.inputs[:2])
+        self.optimizer = fit.optimizer(self.model.parameters())
+        if lr is not None:
+            for group in self.optimizer.param_groups:
+                group["lr"] = lr
+        self.metrics = metrics_of(fit, wanted)
+        self.names = ["loss", *self.metrics]
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        with torch.set_grad_enabled(self.fit.gradient is None):
+            loss, figures = self.score(inputs, targets)
+        if self.fit.gradient is None:
+            loss.backward()
+        else:
+            with torch.no_grad():
+                gradients = self.fit.gradient(self.model, self.scaled(inputs), targets)
+            for weight, gradient in zip(self.model.parameters(), gradients, strict=True):
+                weight.grad = gradient.reshape_as(weight)
+        self.optimizer.step()
+        for weight in self.model.parameters():
+            weight.grad = None
+        if self.fit.loss_after_update:
+            with torch.no_grad():
+                _, figures = self.score(inputs, targets)
+        return figures
+
+    def score(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and all figures without a gradient."""
+        outputs = self.model(self.scaled(inputs))
+        loss = self.fit.loss(outputs, targets)
+        if self.fit.penalty:
+            loss = loss + self.fit.penalty(self.model)
+        if loss.dim():
+            raise ReproError(f"The loss has shape {tuple(loss.shape)}. It must be one number: the mean over the batch.")
+        outputs = outputs.detach()
+        figures = [loss.detach()]
+        for metric in self.metrics.values():  # as in Keras, a metric may give one value for each sample
+            figure = torch.as_tensor(metric(outputs, targets), device=loss.device)
+            figures.append(figure.float().mean() if figure.dim() else figure)
+        return loss, torch.stack(figures)
+
+    def evaluate(self, split: Split) -> dict[str, float]:
+        size = self.fit.batch_size
+        if all(map(is_sample_mean, [self.fit.loss, *self.metrics.values()])):
+            size = max(size, EVALUATION_BATCH)
+        return self.named(self.running_means(self.batch_figures(split, size), size, len(split))[-1])
+
+    @torch.no_grad()
+    def batch_figures(self, split: Split, size: int) -> Tensor:
+        self.model.eval()
+        batches = zip(split.inputs.split(size), split.targets.split(size), strict=True)
+        return torch.stack([self.score(*batch)[1] for batch in batches])
+
+    @torch.no_grad()
+    def outputs(self, inputs: Tensor) -> Tensor:
+        self.model.eval()
+        return torch.cat([self.model(self.scaled(batch)) for batch in inputs.split(EVALUATION_BATCH)])
+
+    def running_means(self, rows: Tensor, batch_size: int, samples: int) -> Tensor:
+        """The figures after each batch, as Keras keeps them: each batch counts by its size."""
+        means = rows.cpu().double()
+        if len(rows) > 1:
+            seen = (torch.arange(1, len(rows) + 1)[:, None] * batch_size).clamp(max=samples)
+            means = (means * seen.diff(dim=0, prepend=seen.new_zeros(1, 1))).cumsum(0) / seen
+        for column, (name, metric) in enumerate(self.metrics.items(), 1):
+            if takes_root(name, metric):
+                means[:, column].sqrt_()
+        return means
+
+    def named(self, row: Tensor) -> dict[str, float]:
+        return dict(zip(self.names, row.tolist(), strict=True))
+
+    def state(self) -> list[Tensor]:
+        """Every tensor that a step may change."""
+        slots = [value for state in self.optimizer.state.values() for value in state.values()]
+        return [*self.model.parameters(), *self.model.buffers(), *(slot for slot in slots if isinstance(slot, Tensor))]
+
+    def hyperparameters(self) -> Hyperparameters:
+        loss = self.fit.loss
+        return Hyperparameters(
+            epochs=int(self.fit.epochs),
+            batch_size=int(self.fit.batch_size),
+            lr=float(self.optimizer.param_groups[0]["lr"]),
+            optimizer=type(self.optimizer).__name__,
+            loss=getattr(loss, "name", None) or getattr(loss, "__name__", type(loss).__name__),
+        )
+
+    def _prefer_channels_last(self, inputs: Tensor) -> None:
+        """Convolutions and pooling on a CPU are faster so, but a model that calls `view` on images cannot have it."""
+        if inputs.device.type != "cpu" or not any(isinstance(layer, nn.Conv2d) for layer in self.model.modules()):
+            return
+        self.outputs(inputs)  # gives lazy layers their weights, and lets the model's own errors through
+        try:
+            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.outputs(inputs)
+        except RuntimeError:
+            for weight in self.model.parameters():
+                weight.data = weight.data.clone(memory_format=torch.contiguous_format)

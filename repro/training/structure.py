@@ -1,0 +1,62 @@
+"""The layer table and the data shapes of a fit, counted as Keras counts them."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from repro.data import Splits
+from repro.keras.initializers import spare_biases
+from repro.measurements import Layer, Structure
+from repro.training.step import Step
+
+
+def structure_of(step: Step, data: Splits) -> Structure:
+    layers: dict[str, Layer] = {}
+
+    def note(name: str, layer: nn.Module, _inputs: object, output: Any) -> None:
+        output = output[0] if isinstance(output, tuple) else output
+        shape = tuple(output.shape[1:]) if isinstance(output, Tensor) else None
+        params = sum(weight.numel() for weight in _weights(layer))
+        # A layer that is called twice has two rows, and its weights count once.
+        row, params = (name, params) if name not in layers else (f"{name} #{len(layers)}", 0)
+        layers[row] = Layer(row, type(layer).__name__, shape, params)
+
+    with ExitStack() as hooks, _Shapes() as seen:
+        for name, layer in step.model.named_modules():
+            if not list(layer.children()) or list(layer.parameters(recurse=False)):
+                hooks.enter_context(layer.register_forward_hook(partial(note, name or "model")))
+        step.outputs(data.train.inputs[:2])
+    weights = _weights(step.model)
+    splits = {"train": data.train, "val": data.val, "test": data.test}
+    return Structure(
+        layers=list(layers.values()),
+        shapes=sorted(seen.shapes),
+        trainable=sum(weight.numel() for weight in weights if weight.requires_grad),
+        non_trainable=sum(weight.numel() for weight in weights if not weight.requires_grad),
+        splits={name: tuple(split.inputs.shape) for name, split in splits.items() if split},
+        dtype=str(data.train.inputs.dtype).removeprefix("torch."),
+    )
+
+
+def _weights(model: nn.Module) -> list[Tensor]:
+    """Keras counts BatchNorm's moving averages, and one bias for a recurrent layer."""
+    spare = {bias for layer in model.modules() for bias in spare_biases(layer)}
+    averages = [buffer for name, buffer in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
+    return [*(weight for weight in model.parameters() if weight not in spare), *averages]
+
+
+class _Shapes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shapes: set[tuple[int, ...]] = set()
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for tensor in result if isinstance(result, tuple) else [result]:
+            if isinstance(tensor, Tensor):
+                self.shapes.add(tuple(tensor.shape[1:]))
+        return result

@@ -1,0 +1,193 @@
+"""Hold each printed figure against ours: by its digits, by a spread, or as a draw from our own seeds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from repro.measurements import Key, Measurements, Reading
+from repro.references import FEWEST_RUNS, Figure, References
+from repro.verdict.digits import half_units
+from repro.verdict.outcome import Check, Status, label_of, position
+from repro.verdict.statistics import Array, Scale, allowed_range, trend
+
+FEWEST_EPOCHS_IN_A_TREND = 3
+
+
+@dataclass
+class Figures:
+    """The printed figures and ours, under one reading of what the release printed."""
+
+    references: References
+    runs: Sequence[Measurements]
+    deterministic: bool
+    reading: Reading | None = None
+
+    @cached_property
+    def ours(self) -> dict[Key, Array]:
+        """One value for each seed, of the figures that every seed measured."""
+        found = {}
+        for figure in self.references.figures:
+            reading = figure.reading if self.reading and self._applies(figure) else None
+            values = [run.value(figure.key, reading) for run in self.runs]
+            if None not in values:
+                found[figure.key] = np.array(values, dtype=np.float64)
+        return found
+
+    @cached_property
+    def spread(self) -> dict[Key, Array]:
+        spread = self.references.spread
+        return {key: np.array(column.values) for column in spread.columns for key in column.keys} if spread else {}
+
+    def checks(self) -> list[Check]:
+        """In the order of training, so that the first miss is where the port went off."""
+        singles = [self._check(figure) for figure in sorted(self.references.figures, key=_training_order)]
+        return singles + [self._trend_check(figures) for figures in self._trends]
+
+    def stray_from_spread(self) -> Check | None:
+        """A printed figure that the spread itself would not allow, which means that the two do not belong together."""
+        for figure in self.references.figures:
+            if figure.key in self.spread and not self.deterministic:
+                low, high = self._range(figure.key, self.spread[figure.key], 1)
+                if not low <= figure.value <= high:
+                    return Check("figure", self.label(figure.key), "miss", figure.text, low=low, high=high)
+        return None
+
+    def too_wide(self, checks: Sequence[Check]) -> bool:
+        """Whether our seeds scatter so much that their ranges would let nearly any port through.
+
+        One range has to be narrow: within a quarter of its value, or shorter than the way from an untrained model.
+        """
+        ranged = [check for check in checks if check.key and check.low is not None and check.high is not None]
+        late = [check for check in ranged if check.kind == "trend" or self._is_last(check.key)]
+        losses = [check for check in late if check.key and check.key.quantity == "loss"]
+        return not any(map(self._has_teeth, losses or late))
+
+    def label(self, key: Key) -> str:
+        return label_of(key, self.references.counter, len(self.runs[0].fits))
+
+    def grain(self, key: Key) -> float:
+        """The least that a figure can be off without meaning anything."""
+        grain = self._half_units.get(key, 0.0)
+        if self.deterministic:
+            return grain + self._rounding.get(key, 0.0)
+        if key.quantity == "accuracy" and key.fit <= len(self.runs[0].fits):
+            split = key.metric.partition("_")[0] if key.held_out else "train"
+            if shape := self.runs[0].fits[key.fit - 1].structure.splits.get(split):
+                return grain + 1 / (key.sample or shape[0])
+        return grain
+
+    def _check(self, figure: Figure) -> Check:
+        key = figure.key
+        check = Check("figure", self.label(key), "missing", figure.text, key=key)
+        if key not in self.ours:
+            return check
+        if self.deterministic:
+            check.low, check.high = figure.value - self.grain(key), figure.value + self.grain(key)
+            if not math.isfinite(check.high - check.low):  # our weights overflowed, or the source printed NaN
+                check.low = check.high = figure.value
+        elif key in self.spread:
+            check.low, check.high = self._range(key, self.spread[key], len(self.runs))
+        elif self._judged_by_own_seeds(key):
+            check.low, check.high = self._range(key, self.ours[key], 1)
+        return self._settle(check, self.ours[key], figure.value, own=not self.deterministic and key not in self.spread)
+
+    def _trend_check(self, figures: list[Figure]) -> Check:
+        keys = [figure.key for figure in figures]
+        key, counter = keys[-1], self.references.counter
+        first, last = (position(end.epoch or 0, counter) for end in (keys[0], key))
+        name = f"{self.label(Key(key.metric, key.fit))}, {'median' if key.held_out else 'mean'} {first}-{last}"
+        printed = float(trend(key, np.array([[figure.value for figure in figures]]))[0])
+        ours = trend(key, np.column_stack([self.ours[key] for key in keys]))
+        own = not all(key in self.spread for key in keys)
+        runs = ours if own else trend(key, np.column_stack([self.spread[key] for key in keys]))
+        seeds = 1 if own else len(self.runs)
+        low, high = allowed_range(key, runs, seeds, checks=len(self._trends), grain=self.grain(key))
+        check = Check("trend", name, "unjudged", f"{printed:.4g}", low=low, high=high, key=key)
+        return self._settle(check, ours, printed, own)
+
+    def _settle(self, check: Check, ours: Array, printed: float, own: bool) -> Check:
+        """With no spread, the printed figure is the one on trial, and our seeds set the range."""
+        check.ours = median(ours)
+        if len(ours) > 1 and np.isfinite(ours).all():
+            check.std, check.rank = float(ours.std(ddof=1)), float(((ours < printed) + (ours == printed) / 2).mean())
+        status: Status = "unjudged"
+        if math.isfinite(printed) != math.isfinite(check.ours):
+            status = "miss"
+        elif check.low is not None and check.high is not None and math.isfinite(printed):
+            status = "ok" if check.low <= (printed if own else check.ours) <= check.high else "miss"
+        check.status = status
+        return check
+
+    def _range(self, key: Key, runs: Array, seeds: int) -> tuple[float, float]:
+        # An epoch may be thrown far off only where a trend check holds its series tight.
+        long_tail = key.held_out and (key.fit, key.quantity) in self._held_tight
+        checks = len(self.references.figures)
+        return allowed_range(key, runs, seeds, checks=checks, grain=self.grain(key), long_tail=long_tail)
+
+    def _judged_by_own_seeds(self, key: Key) -> bool:
+        return len(self.runs) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())
+
+    def _applies(self, figure: Figure) -> bool:
+        """The bar that averages is one habit of a release. Its other habits come with the true running mean."""
+        return (figure.reading == "mean of running means") == (self.reading == "mean of running means")
+
+    def _is_last(self, key: Key | None) -> bool:
+        return key is not None and (key.epoch is None or key == self._series[key.fit, key.metric][-1].key)
+
+    def _has_teeth(self, check: Check) -> bool:
+        assert check.key and check.low is not None and check.high is not None and check.ours is not None
+        if check.high - check.low <= abs(check.ours) / 2:
+            return True
+        untrained = [run.fits[check.key.fit - 1].untrained.get(check.key.quantity, math.nan) for run in self.runs]
+        scale = Scale.of(check.key, np.array([check.low, check.high]))
+        low, high, ours, start = scale.onto([check.low, check.high, check.ours, np.median(untrained)])
+        return bool(high - low < abs(start - ours))
+
+    @cached_property
+    def _series(self) -> dict[tuple[int, str], list[Figure]]:
+        series = defaultdict(list)
+        for figure in sorted(self.references.figures, key=_training_order):
+            series[figure.fit, figure.metric].append(figure)
+        return series
+
+    @cached_property
+    def _trends(self) -> list[list[Figure]]:
+        """The later epochs of each series that is long enough. The first ones mostly show the luck of the start."""
+        trends = []
+        for series in [] if self.deterministic else self._series.values():
+            epochs = [figure for figure in series if figure.epoch and not figure.sample and figure.key in self.ours]
+            judged = all(f.key in self.spread or self._judged_by_own_seeds(f.key) for f in epochs)
+            if len(epochs) >= FEWEST_EPOCHS_IN_A_TREND and judged:
+                trends.append(epochs[min(len(epochs) // 2, len(epochs) - FEWEST_EPOCHS_IN_A_TREND) :])
+        return trends
+
+    @cached_property
+    def _held_tight(self) -> set[tuple[int, str]]:
+        return {(figure.fit, figure.key.quantity) for figure, *_ in self._trends if figure.key.held_out}
+
+    @cached_property
+    def _half_units(self) -> dict[Key, float]:
+        return {
+            figure.key: unit
+            for series in self._series.values()
+            for figure, unit in zip(series, half_units([figure.text for figure in series]), strict=True)
+        }
+
+    @cached_property
+    def _rounding(self) -> dict[Key, float]:
+        return {point.key: point.value for fit in self.runs[0].fits for point in fit.rounding}
+
+
+def median(values: Array) -> float:
+    """Over the seeds that stayed finite, as long as most did."""
+    finite = np.isfinite(values)
+    return float(np.median(values[finite])) if finite.mean() > 0.5 else float(values[~finite][0])
+
+
+def _training_order(figure: Figure) -> tuple[float, ...]:
+    sample = math.inf if figure.sample is None else figure.sample
+    return figure.fit, figure.epoch or math.inf, sample

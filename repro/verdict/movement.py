@@ -1,0 +1,64 @@
+"""Whether a final figure moved between two runs by more than noise."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from repro.verdict.outcome import Final, Outcome
+from repro.verdict.statistics import FALSE_ALARMS, LONG_TAIL, Scale, centre_and_std, median_variance, student
+
+FEWEST_FREEDOMS = 3
+
+
+class Movement(Struct):
+    experiment: str
+    label: str
+    before: float
+    after: float
+    noise: float | None  # the largest change in this direction that noise explains
+    status: Literal["same", "moved", "unknown"]
+
+
+def movements(pairs: list[tuple[Outcome, Outcome]]) -> list[Movement]:
+    shared = []
+    for first, second in pairs:
+        # Runs of different lengths are compared at their own last epochs.
+        finals = {(final.key.fit, final.key.metric, final.key.sample): final for final in second.finals}
+        for before in first.finals:
+            if after := finals.get((before.key.fit, before.key.metric, before.key.sample)):
+                shared.append((first, before, after))
+    found = []
+    for outcome, before, after in shared:
+        with np.errstate(all="ignore"):
+            noise = _rounding(before, after) if outcome.deterministic else _noise(before, after, len(shared))
+        change = abs(after.median - before.median)
+        movement = Movement(outcome.name, after.label, before.median, after.median, noise, "moved")
+        if repr(before.median) == repr(after.median) or (noise is not None and change <= noise):
+            movement.status = "same"
+        elif noise is None and math.isfinite(change):
+            movement.status = "unknown"
+        found.append(movement)
+    return found
+
+
+def _rounding(before: Final, after: Final) -> float:
+    return 2 * min(filter(math.isfinite, (before.grain, after.grain)), default=0.0)
+
+
+def _noise(before: Final, after: Final, checks: int) -> float | None:
+    """A two-sample t test on the medians. The variance is pooled over both runs and the spread, if there is one."""
+    groups = [np.array(values) for values in (before.values, after.values, before.right_runs or after.right_runs)]
+    groups = [group[np.isfinite(group)] for group in groups]
+    freedom = sum(len(group) - 1 for group in groups if len(group) > 1)
+    if freedom < FEWEST_FREEDOMS or not math.isfinite(after.median - before.median):
+        return None
+    scale = Scale.of(before.key, np.concatenate(groups))
+    squares = sum((len(group) - 1) * centre_and_std(scale.onto(group))[1] ** 2 for group in groups if len(group) > 1)
+    sizes = len(before.values), len(after.values)
+    error = math.sqrt(squares / freedom * sum(map(median_variance, sizes)))
+    if before.key.held_out and min(sizes) < 3:  # no median to tame the long tail
+        freedom = min(freedom, 2 * LONG_TAIL)
+    reach = math.copysign(student(freedom, FALSE_ALARMS / 2 / checks) * error, after.median - before.median)
+    return abs(scale.back(float(scale.onto(before.median)) + reach) - before.median) + max(before.grain, after.grain)

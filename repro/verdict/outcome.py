@@ -1,0 +1,105 @@
+"""A verdict as it was reached, complete enough to be viewed without torch or scipy."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from repro.measurements import CodePath, Hyperparameters, Key, Layer, Reading
+
+Verdict = Literal["reproduced", "differs", "inconclusive", "failed"]
+Status = Literal["ok", "miss", "missing", "unjudged"]
+
+
+class Check(Struct, omit_defaults=True):
+    """A printed number beside ours. Trends and thresholds are checks too, though the source printed neither."""
+
+    kind: Literal["figure", "fact", "trend", "threshold"]
+    label: str
+    status: Status
+    source: str = ""
+    ours: float | None = None  # the median, over many seeds
+    ours_text: str = ""  # of a fact
+    low: float | None = None
+    high: float | None = None
+    key: Key | None = None
+    std: float | None = None  # over our seeds
+    rank: float | None = None  # the share of our seeds below the printed value
+
+
+class Curve(Struct):
+    """A metric at each epoch: the median, and the band that holds nine seeds in ten."""
+
+    fit: int
+    metric: str
+    median: list[float]
+    low: list[float] = []
+    high: list[float] = []
+
+
+class Final(Struct, omit_defaults=True):
+    """A figure at the end of training, for each seed, with what is known of its noise."""
+
+    key: Key
+    label: str
+    median: float
+    values: list[float]
+    right_runs: list[float] = []  # the same figure in the spread
+    grain: float = 0.0  # the smallest change that means anything
+
+
+class Outcome(Struct, omit_defaults=True):
+    name: str
+    verdict: Verdict
+    reason: str = ""
+    notes: list[str] = []
+    basis: str = ""  # what the allowed ranges come from
+    source: str = ""
+    counter: Literal["epoch", "step"] = "epoch"
+    deterministic: bool = False
+    reading: Reading | None = None
+    checks: list[Check] = []
+    curves: list[Curve] = []
+    finals: list[Final] = []
+    watched: list[str] = []
+    layers: list[Layer] = []
+    hyperparameters: list[Hyperparameters] = []
+    paths: list[CodePath] = []  # one for each fit
+    hardware: str = ""
+    seeds: int = 0
+    seconds: float = 0.0  # summed over the seeds
+
+    @property
+    def references(self) -> list[Check]:
+        return [check for check in self.checks if check.kind in ("figure", "fact")]
+
+    @property
+    def checked(self) -> int:
+        return len(self.references)
+
+    @property
+    def matched(self) -> int:
+        return sum(check.status == "ok" for check in self.references)
+
+    @property
+    def first_miss(self) -> Check | None:
+        return next((check for check in self.checks if check.status == "miss"), None)
+
+    @property
+    def final(self) -> dict[str, float]:
+        """Each metric at the end of the last fit."""
+        last = [final for final in self.finals if final.key.fit == self.finals[-1].key.fit]
+        return {final.key.metric: final.median for final in last if final.key.sample is None}
+
+
+def position(epoch: int, counter: str) -> int:
+    """An epoch as the source counts it."""
+    return epoch - 1 if counter == "step" else epoch
+
+
+def label_of(key: Key, counter: str, fits: int) -> str:
+    name = f"fit {key.fit} {key.metric}" if fits > 1 else key.metric
+    if key.epoch is None:
+        return name if key.sample is None else f"{name} {key.sample + 1}"
+    if key.sample is None:
+        return f"{name}, {counter} {position(key.epoch, counter)}"
+    return f"{name}, sample {key.sample:,}" + (f" of epoch {key.epoch}" if key.epoch > 1 else "")

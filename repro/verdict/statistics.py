@@ -1,0 +1,88 @@
+"""The range in which a right run's figure falls, given other right runs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from repro.measurements import Key
+
+Array = NDArray[np.float64]
+
+FALSE_ALARMS = 0.01  # shared out among the checks of a run, by Bonferroni's rule
+MARGIN = 1.0  # a shift of under one run's standard deviation is no difference, however many seeds show it
+LONG_TAIL = 4  # degrees of freedom of the tail on which one epoch can be thrown off
+RARE = 50  # one run in this many, at each end, counts only as much as its neighbour
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The scale on which a figure is nearly normal: logarithms for errors, and the arcsine root for accuracies."""
+
+    kind: str
+    worse: int  # the direction in which the figure gets worse; 0 if unknown
+
+    @classmethod
+    def of(cls, key: Key, runs: Array) -> "Scale":
+        if key.quantity == "accuracy":
+            return cls("share" if runs.min() >= 0 and runs.max() <= 1 else "plain", -1)
+        if key.quantity in ("loss", "mae", "mse", "rmse"):
+            return cls("log" if runs.min() > 0 else "plain", 1)
+        return cls("plain", 0)
+
+    def onto(self, values: ArrayLike) -> Array:
+        values = np.asarray(values, dtype=np.float64)
+        if self.kind == "log":
+            return np.log(values.clip(min=1e-300))
+        return np.arcsin(np.sqrt(values.clip(0, 1))) if self.kind == "share" else values
+
+    def back(self, value: float) -> float:
+        if self.kind == "log":
+            return math.exp(min(value, 700))
+        return math.sin(min(max(value, 0), math.pi / 2)) ** 2 if self.kind == "share" else value
+
+
+def centre_and_std(values: Array) -> tuple[float, float]:
+    """Winsorised, so that one wild run in a hundred does not open the range for all."""
+    ordered, rare = np.sort(values), len(values) // RARE
+    tamed = ordered.clip(ordered[rare], ordered[-1 - rare])
+    return float(tamed.mean()), float(tamed.std(ddof=1))
+
+
+def student(freedom: float, tail: float) -> float:
+    """The quantile of Student's t above which `tail` of it lies."""
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, tail))
+
+
+def median_variance(count: int) -> float:
+    """The variance of the median of `count` unit normals. It is exact for 1 and within 7% for more."""
+    return math.pi / 2 / (count + math.pi / 2 - 1) if count != 2 else 0.5
+
+
+def allowed_range(
+    key: Key, runs: Array, seeds: int, *, checks: int, grain: float, long_tail: bool = False
+) -> tuple[float, float]:
+    """A prediction interval for the median of `seeds` new runs, as one of `checks` checks.
+
+    `grain` is the smallest step that the figure can take, such as one sample's share of an accuracy. It keeps the
+    range open where all runs happen to agree.
+    """
+    scale = Scale.of(key, runs)
+    centre, std = centre_and_std(scale.onto(runs))
+    error = math.sqrt(median_variance(seeds) + 1 / len(runs))
+    bounds = []
+    for side in (-1, 1):
+        freedom = LONG_TAIL if long_tail and side != -scale.worse else len(runs) - 1
+        reach = MARGIN + student(freedom, FALSE_ALARMS / checks) * error
+        bounds.append(scale.back(centre + side * reach * std) + side * grain)
+    low, high = bounds
+    return (max(low, 0.0), min(high, 1.0)) if scale.kind == "share" else (low, high)
+
+
+def trend(key: Key, curves: Array) -> Array:
+    """One steady figure for each run's curve: the mean of training figures, the median of the noisier held-out ones."""
+    summary: Array = np.median(curves, axis=1) if key.held_out else curves.mean(axis=1)
+    return summary

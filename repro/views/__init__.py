@@ -1,0 +1,1 @@
+"""Views of one stored verdict. None of them trains, and none imports torch."""

@@ -1,0 +1,109 @@
+"""A run for other programs: JSON, JUnit, Markdown and CSV."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from repro.files import FORMAT, write_output, writing
+from repro.store import Folder, StoredRun
+from repro.views.cells import cells, headline, printable, remarks, tally
+
+
+def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
+    """What --json prints. A figure that is not finite is null."""
+    experiments = [
+        {
+            "name": outcome.name,
+            "verdict": outcome.verdict,
+            "checked": outcome.checked,
+            "matched": outcome.matched,
+            "final": {name: value if math.isfinite(value) else None for name, value in outcome.final.items()},
+            "reason": outcome.reason,
+            "first_miss": outcome.first_miss,
+            "changes": entry.changes,
+            "notes": outcome.notes,
+            "seeds": outcome.seeds,
+            "paths": outcome.paths,
+            "seconds": outcome.seconds,
+        }
+        | ({"checks": outcome.checks} if everything else {})
+        for entry, outcome in zip(run.record.experiments, run.experiments, strict=True)
+    ]
+    return {"format": FORMAT, "id": run.id, "folder": str(run.folder), "verdict": run.verdict, "experiments": experiments}
+
+
+def as_json(document: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+
+
+def write_junit(run: StoredRun, path: Path) -> None:
+    from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
+
+    from repro.views.terminal import as_text, outcome_view
+
+    suite = TestSuite("repro")
+    for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
+        case = TestCase(printable(outcome.name), "repro", outcome.seconds)
+        case.system_out = table = as_text(outcome_view(run, entry, outcome))
+        if outcome.verdict != "reproduced":
+            message = printable(f"{outcome.verdict}: {' '.join(remarks(run, entry, outcome))}")
+            problem = (Error if outcome.verdict == "failed" else Failure)(message, outcome.verdict)
+            problem.text = table
+            case.result = [problem]
+        suite.add_testcase(case)
+    document = JUnitXml("repro")
+    document.add_testsuite(suite)
+    document.update_statistics()
+    write_output(path, document.tostring())
+
+
+def append_markdown(run: StoredRun, path: Path) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write("\n".join(_markdown(run)) + "\n")
+
+
+def write_csv(run: StoredRun, path: Path) -> None:
+    """One row for each measurement of each stored seed."""
+    folder = Folder(run.folder)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["experiment", "seed", "fit", "metric", "epoch", "sample", "value"])
+    for outcome in run.experiments:
+        for seed in folder.stored_seeds(outcome.name):
+            for number, fit in enumerate(folder.read_seed(outcome.name, seed).fits, 1):
+                start = _inert(outcome.name), seed, number
+                for metric, curve in fit.curves.items():
+                    name = _inert(metric)
+                    writer.writerows((*start, name, epoch, None, value) for epoch, value in enumerate(curve, 1))
+                writer.writerows((*start, _inert(p.key.metric), p.key.epoch, p.key.sample, p.value) for p in fit.points)
+    write_output(path, text.getvalue().encode())
+
+
+def _markdown(run: StoredRun) -> Iterator[str]:
+    yield f"\n## repro: {run.verdict}\n"
+    for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
+        yield f"### {_escaped(outcome.name)}: {outcome.verdict}\n"
+        yield from (f"{_escaped(line)}\n" for line in [tally(outcome), *remarks(run, entry, outcome)] if line)
+        if checks := headline(outcome):
+            header = ["figure", "source", "ours", "std", "rank", "allowed", "verdict"]
+            rows = [header, *([_escaped(cell) for cell in cells(check, outcome)] for check in checks)]
+            rows.insert(1, ["---", *["---:"] * 5, "---"])
+            yield from (f"| {' | '.join(row if outcome.seeds > 1 else [*row[:3], *row[5:]])} |" for row in rows)
+            yield ""
+
+
+def _escaped(text: str) -> str:
+    """An underscore inside a word is no emphasis, so metric names stay readable."""
+    return re.sub(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
