@@ -8,7 +8,7 @@ from torch import nn
 
 from repro.errors import unknown
 from repro.keras import initializers, layers, losses, optimizers
-from repro.keras.releases import Family, family_of
+from repro.keras_releases import Family, family_of
 
 __all__ = ["Family", "Keras"]
 

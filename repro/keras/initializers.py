@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from repro.errors import unknown
-from repro.keras.releases import Family
+from repro.keras_releases import Family
 
 KERNEL_LAYERS = (
     nn.Linear,

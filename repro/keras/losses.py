@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from repro.errors import ReproError, unknown
-from repro.keras.releases import Family
+from repro.keras_releases import Family
 
 if TYPE_CHECKING:
     from repro.keras import Keras

@@ -10,7 +10,7 @@ from torch import nn, optim
 
 from repro.errors import unknown
 from repro.keras import updates
-from repro.keras.releases import Family
+from repro.keras_releases import Family
 
 if TYPE_CHECKING:
     from repro.keras import Keras

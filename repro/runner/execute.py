@@ -10,7 +10,7 @@ from msgspec import structs
 
 from repro.catalogue import Loaded
 from repro.files import write_json
-from repro.keras.releases import possible_readings
+from repro.keras_releases import possible_readings
 from repro.measurements import Measurements, Pace
 from repro.references import Column, References, Spread, spread_path
 from repro.runner.local import LocalWorkers

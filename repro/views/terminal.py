@@ -50,7 +50,7 @@ def run_view(run: StoredRun, everything: bool = False) -> RenderableType:
     matched, checked = (sum(getattr(outcome, name) for outcome in run.experiments) for name in ("matched", "checked"))
     total = f"{good} of {len(run.experiments)} reproduced"
     parts.append(Text.assemble((total, "bold"), f"; {matched:,} of {checked:,} numbers match." if checked else "."))
-    parts.append(_Unbroken(f"Stored in {shortest(run.folder)}"))
+    parts.append(Unbroken(f"Stored in {shortest(run.folder)}"))
     return Group(*parts)
 
 
@@ -65,7 +65,7 @@ def comparison_view(comparison: "Comparison") -> RenderableType:
         for move in comparison.movements
         for noise in ["" if move.noise is None else f"±{move.noise:.2g}"]
     ]
-    parts: list[RenderableType] = [_text(f"From {comparison.before} to {comparison.after}"), Text()]
+    parts: list[RenderableType] = [plain(f"From {comparison.before} to {comparison.after}"), Text()]
     parts += [table(("figure", "before", "after", "noise", ""), rows), Text()] if rows else []
     if comparison.differences:
         changed = [(name, *values) for name, values in comparison.differences.items()]
@@ -76,15 +76,15 @@ def comparison_view(comparison: "Comparison") -> RenderableType:
     parts.append(Text(f"{statuses.count('moved')} of {len(statuses)} figures moved by more than noise.", "bold"))
     if unknown := statuses.count("unknown"):
         parts.append(Text(f"The noise of {unknown} is unknown. Run both with --seeds 10 to measure it."))
-    return Group(*parts, *(_text(f"{name} did not finish in both runs.") for name in comparison.unfinished))
+    return Group(*parts, *(plain(f"{name} did not finish in both runs.") for name in comparison.unfinished))
 
 
 def explanation_view(explanation: "Explanation") -> RenderableType:
     parts: list[RenderableType] = []
     for rank, finding in enumerate(explanation.findings, 1):
-        parts += [_text(f"{rank}. {finding.title}", "bold"), _indented(_text(finding.evidence), 3)]
-        parts += [_Unbroken(f"   Fix: {finding.fix}"), Text()]
-    return Group(*parts, _text(explanation.summary))
+        parts += [plain(f"{rank}. {finding.title}", "bold"), _indented(plain(finding.evidence), 3)]
+        parts += [Unbroken(f"   Fix: {finding.fix}"), Text()]
+    return Group(*parts, plain(explanation.summary))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = True) -> Table:
@@ -93,9 +93,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = 
         inner = numeric and 0 < index < len(header) - (name in ("verdict", ""))
         # Only the labels give way when space is short, unless the values themselves are too long.
         rigid = numeric and index > 0 and sum(max(len(row[i]) for row in rows) for i in range(1, len(header))) < 58
-        grid.add_column(_text(name), justify="right" if inner else "left", overflow="fold", no_wrap=rigid)
+        grid.add_column(plain(name), justify="right" if inner else "left", overflow="fold", no_wrap=rigid)
     for row in rows:
-        grid.add_row(*map(_text, row[:-1]), _word(row[-1]))
+        grid.add_row(*map(plain, row[:-1]), _word(row[-1]))
     return grid
 
 
@@ -129,7 +129,7 @@ def _step_by_step(outcome: Outcome, miss: Check) -> RenderableType:
     return table(header, shown[:MOST_STEPS_SHOWN]) if shown else Text()
 
 
-class _Unbroken:
+class Unbroken:
     """A line to copy, which the terminal may wrap but we may not."""
 
     def __init__(self, text: str) -> None:
@@ -142,8 +142,8 @@ class _Unbroken:
 def _sentence(text: str) -> RenderableType:
     words, colon, command = text.partition(": repro ")
     if colon and len(text) > WIDTH - 2:
-        return Group(_indented(_text(f"{words}:")), _Unbroken(f"    repro {command}"))
-    return _indented(_text(text))
+        return Group(_indented(plain(f"{words}:")), Unbroken(f"    repro {command}"))
+    return _indented(plain(text))
 
 
 def _overlong(source: str) -> bool:
@@ -158,12 +158,12 @@ def _indented(view: RenderableType, depth: int = 2) -> RenderableType:
     return Padding(view, (0, 0, 0, depth), expand=False)
 
 
-def _text(text: str, style: str = "") -> Text:
+def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
 def _word(word: str) -> Text:
-    return _text(word, _STYLES.get(word, ""))
+    return plain(word, _STYLES.get(word, ""))
 
 
 def _recorded(view: RenderableType) -> Console:

@@ -1,0 +1,97 @@
+"""A notebook, a Markdown page or a log, as cells of plain lines."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from repro.errors import ReproError
+
+MAX_BYTES = 256 * 2**20
+
+_NOTEBOOK = re.compile(r'^[ \t]*(\{)\s*"(?:cells|metadata|nbformat|nbformat_minor|worksheets)"', re.MULTILINE)
+_TERMINAL_CODE = re.compile(r"[\x1b\ufffd␛]\[[0-9;?]{0,40}[A-Za-z]|\[[0-9;]{1,12}m(?!s)")  # pasting can lose the escape
+_TAG = re.compile(r"</?(?:span|pre|div|code|b|p)\b[^<>]{0,400}>")
+_Text = str | list[str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    code: str
+    output: str
+
+    def lines(self) -> Iterator[tuple[str, bool]]:
+        """Each line as it was drawn, and whether the next one was drawn over it."""
+        for match in re.finditer(r"[^\n]+" if "\n" in self.output else r"[^\r]+", self.output):
+            line = match[0]
+            if "[" in line:
+                line = _TERMINAL_CODE.sub("", line)
+            if "<" in line:
+                line = html.unescape(_TAG.sub("", line))
+            if "\r" not in line and "\b" not in line:
+                yield line.replace("\xa0", " "), False
+                continue
+            drawn = [part for part in re.split(r"[\r\x08]+", line) if part.strip()]
+            yield from ((part, index < len(drawn)) for index, part in enumerate(drawn, 1))
+
+
+class _Output(msgspec.Struct):
+    name: str = ""
+    text: _Text | None = None
+    data: dict[str, object] = {}
+
+
+class _NotebookCell(msgspec.Struct):
+    cell_type: str = ""
+    source: _Text = ""
+    input: _Text = ""  # notebook format 3
+    outputs: list[_Output] = []
+
+
+class _Notebook(msgspec.Struct):
+    cells: list[_NotebookCell] = []
+    worksheets: list["_Notebook"] = []
+
+
+def read_cells(path: Path) -> list[Cell]:
+    text = _read(path)
+    start = _NOTEBOOK.search(text, 0, 10_000)  # a saved page may have a title on top
+    if not start and (path.suffix.lower() != ".ipynb" or not text.lstrip().startswith("{")):
+        return [Cell("", text)]
+    try:
+        document, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start(1) if start else text.index("{"))
+        notebook = msgspec.convert(document, _Notebook)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise ReproError(f"{path} is a damaged notebook ({error}). Save it again, or paste its output.") from None
+    cells = [cell for sheet in (notebook, *notebook.worksheets) for cell in sheet.cells if cell.cell_type == "code"]
+    return [Cell("".join(cell.source or cell.input), _printed(cell.outputs)) for cell in cells]
+
+
+def _read(path: Path) -> str:
+    too_large = ReproError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Cut out the fit that you want.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise too_large
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)  # a pipe has no size
+    except OSError as error:
+        raise ReproError(f"Cannot read {path}: {error.strerror}. Name a notebook, a Markdown page or a log.") from None
+    if len(content) > MAX_BYTES:
+        raise too_large
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+def _printed(outputs: list[_Output]) -> str:
+    """Standard error goes last, so that a warning cannot break a line of standard output."""
+    parts = []
+    for output in sorted(outputs, key=lambda output: output.name == "stderr"):
+        shown = output.data.get("text/plain") or output.data.get("text/html")
+        if output.text is not None:
+            parts.append("\n" * (output.name == "stderr") + "".join(output.text))
+        elif isinstance(shown, str | list):
+            parts.append(f"\n{''.join(map(str, shown))}\n")
+    return "".join(parts) + "\n"

@@ -1,0 +1,136 @@
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from repro.cli import main
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+SHARED = ROOT.parent / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared folder")
+
+# A small random regression, judged by a threshold alone.
+TINY = """
+import torch
+from torch import nn
+from repro import Data, Experiment, Fit, Keras, References, Threshold
+
+keras = Keras("3")
+
+def data():
+    x = torch.randn(200, 3)
+    return Data((x, x.sum(1) + 0.1 * torch.randn(200)))
+
+def model():
+    return keras.initialised(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 1)))
+
+experiment = Experiment(
+    Fit(model=model, data=data, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd", lr=0.05), epochs=4,
+        validation_split=0.2),
+    thresholds=[Threshold("loss", at_most=2)],
+)
+"""
+
+
+def pytest_collection_modifyitems(items):
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "slurm": _slurm_is_up()}
+    for item in items:
+        for marker, there in present.items():
+            if item.get_closest_marker(marker) and not there:
+                item.add_marker(pytest.mark.skip(reason=f"needs {marker}"))
+
+
+def _slurm_is_up():
+    return bool(shutil.which("sinfo")) and not subprocess.run(["scontrol", "ping"], capture_output=True).returncode
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REPRO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+        patch.delenv("REPRO_DATA_DIR", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+    @property
+    def first(self):
+        return self.json["experiments"][0]
+
+    @property
+    def words(self):
+        """Standard output without its line wrapping."""
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(capfd):
+    """The command line, in this process, which saves importing torch for each call."""
+
+    def call(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Finished(status, *capfd.readouterr())
+
+    return call
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "repro", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=600)
+    return Finished(process.returncode, out, err)
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text), encoding="utf-8")
+    return path
+
+
+def edited(text, *changes):
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+def edited_built_in(name, *changes):
+    """A copy of a built-in experiment in the present folder, with each old text replaced by the new one after it."""
+    for file in (ROOT / "experiments").glob(f"{name}.*.json"):
+        shutil.copy(file, ".")
+    return write(f"{name}.py", edited((ROOT / "experiments" / f"{name}.py").read_text(), *changes))

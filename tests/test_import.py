@@ -1,0 +1,256 @@
+import ast
+import json
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, SHARED, needs_shared, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from repro import References
+from repro.importing import document, parse
+from repro.importing.document import Cell
+from repro.importing.references import references_of
+
+OLD = "[==============================]"
+NEW = "━━━━━━━━━━━━━━━━━━━━"
+
+
+def read(text, code="", columns=None):
+    return parse("log", [Cell(code, text)], columns)
+
+
+def losses(text, **options):
+    return [{row.position: row.figures["loss"] for row in fit.rows} for fit in read(text, **options).fits]
+
+
+@needs_shared
+@pytest.mark.parametrize("expected", sorted(SHARED.glob("logs/*.expected.json")), ids=lambda path: path.name)
+def test_real_logs(cli, expected):
+    found = cli("import", str(expected).removesuffix(".expected.json"), "--json").json
+    assert {name: found[name] for name in ("fits", "total_params")} == json.loads(expected.read_text())
+    assert found["warnings"] == []
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("file", "columns"),
+    [
+        ("hello_world.ipynb", None),
+        ("manual_gradient.txt", "step,cost,W"),
+        ("linear_regression.ipynb", "cost,W,b"),
+        ("fashion_mlp.txt", None),
+        ("mnist_cnn.txt", None),
+    ],
+)
+def test_the_sources_give_the_built_in_references(file, columns):
+    printout = parse(file, document.read_cells(SHARED / "sources" / file), columns)
+    found = [references_of(printout, number) for number in range(1, len(printout.fits) + 1)]
+    built_in = References.beside(ROOT / "experiments" / file)
+    assert [(fit, f.metric, f.epoch, f.text) for fit, references in enumerate(found, 1) for f in references.figures] == [
+        (f.fit, f.metric, f.epoch, f.text) for f in built_in.figures if f.epoch and not f.sample
+    ]
+    assert found[0].layers == built_in.layers
+
+
+FINAL_LINES = {
+    "1": f"600/600 {OLD} - 2s{{}}",
+    "1, verbose 2": "2s{}",
+    "2.1, verbose 2": " - 2s{}",
+    "tf 2.0": f"600/600 {OLD} - 2s 33us/sample{{}}",
+    "2.15": f"19/19 {OLD} - 2s 3ms/step{{}}",
+    "2.15, verbose 2": "19/19 - 2s{} - 2s/epoch - 43ms/step",
+    "3": f"\x1b[1m19/19\x1b[0m \x1b[32m{NEW}\x1b[0m\x1b[37m\x1b[0m \x1b[1m0s\x1b[0m 3ms/step{{}}",
+    "3, verbose 2": "19/19 - 2s - 3ms/step{}",
+}
+BEFORE_THE_FINAL_LINE = [
+    "",
+    " 3/19 [===>....] - ETA: 1s - loss: 9.9999\b\b\b\b\r",
+    " 3/19 [===>....] - ETA: 1:02 - loss: 9.9999WARNING:tensorflow:slow (time: 0.1)\n",
+    f"19/19 {OLD} - ETA: 0s - loss: 9.9999\nEpoch 1: val_loss improved from inf to 1.5, saving model\n",
+    f" 3/19 {NEW} 1s 3ms/step - loss: 9.9999\r",
+    "      3/Unknown - 1s 3ms/step - loss: 9.9999\r",
+]
+values = st.one_of(
+    st.floats(0.001, 1e4).map("{:.4f}".format), st.floats(-1e-3, 1e-3).map("{:.4e}".format), st.sampled_from(["nan", "inf"])
+)
+
+
+@given(
+    st.sampled_from(sorted(FINAL_LINES.values())),
+    st.lists(st.lists(st.tuples(values, values, st.sampled_from(BEFORE_THE_FINAL_LINE)), min_size=1), min_size=1),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+    st.sampled_from(["", "    "]),
+)
+def test_any_release_in_any_mess(line, fits, line_end, indent):
+    text = "".join(
+        f"{indent}Epoch {epoch}/{len(fit)}\n{mess}{indent}{line.format(f' - loss: {loss} - val_loss: {val}')}\n"
+        for fit in fits
+        for epoch, (loss, val, mess) in enumerate(fit, 1)
+    )
+    expected = [{"loss": [row[0] for row in fit], "val_loss": [row[1] for row in fit]} for fit in fits]
+    assert [fit.series for fit in read(text.replace("\n", line_end)).fits] == expected
+
+
+PIECES = [
+    *("Epoch 1/3", "Epoch 3/3", "Epoch 0", "step 5", f"4/4 {OLD}", f"4/4 {NEW} 0s", "4/1 - 1s", " - 2s", " - loss: "),
+    *(" - val_loss: 0.1000", "0.5000", "1e999", "nan", "91%", "...", "Train on 4 samples", "Layer (type)", "│", "7"),
+    *("Total params: 1,0", "dense (Dense) (None, 3) 10", "Test loss: ", "cost=", "\n", "\n", "\n", "\r", " ", "\x1b["),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=60).map("".join))
+def test_rubbish_never_crashes_or_invents_a_number(text):
+    printout = read(text, columns="step,loss")
+    for number, fit in enumerate(printout.fits, 1):
+        drawn = "".join(line for line, _ in Cell("", text).lines())
+        assert all(value in drawn for series in fit.series.values() for value in series)
+        references_of(printout, number)
+
+
+def epoch(number, loss, planned=9, steps=19, more=""):
+    return f"Epoch {number}/{planned}\n{steps}/{steps} {OLD} - 1s 3ms/step - loss: {loss}{more}\n"
+
+
+def bar(loss, steps=19, more=""):
+    return f"{steps}/{steps} {OLD} - 1s 3ms/step - loss: {loss}{more}\n"
+
+
+def new_bar(loss, time="0s", done=19, more=""):
+    return f"{done}/19 {NEW} {time} 3ms/step - loss: {loss}{more}"
+
+
+VAL = " - val_loss: 0.7000"
+A, B, C = "0.1000", "0.2000", "0.3000"
+MESSES = {
+    "a gap hides a header": (f"{epoch(1, A)}Epoch 2/9\n<<9 more lines>>\n{bar(B)}{epoch(8, C)}", [{1: A, 7: B, 8: C}]),
+    "a gap with no marker": (epoch(1, A) + bar(B) + epoch(8, C), [{1: A, 7: B, 8: C}]),
+    "a gap before the last line": (f"{epoch(1, A)}...\n{bar(B)}", [{1: A, None: B}]),
+    "the start is cut off": (bar(A) + epoch(5, B), [{4: A, 5: B}]),
+    "resumed": (epoch(1, A, 1) + epoch(2, B, 3) + epoch(3, C, 3), [{1: A}, {2: B, 3: C}]),
+    "interrupted, then evaluated": (f"{epoch(1, A)}Epoch 2/9\n3/19 [=>.] - ETA: 1s - loss: {B}\n{bar(C, 5)}", [{1: A}]),
+    "evaluated on the training data": (epoch(1, A, 1) + bar(B), [{1: A}]),
+    "a callback evaluates first": ("".join(f"Epoch {n}/2\n{bar(C, 5)}{bar(A)}" for n in (1, 2)), [{1: A, 2: A}]),
+    "one epoch with no header": (epoch(1, A, 1, more=VAL) + bar(B, more=VAL), [{1: A}, {1: B}]),
+    "a final line glued to progress": (f"Epoch 1/1\n3/19 [=>.] - ETA: 1s - loss: {B}{bar(A)}", [{1: A}]),
+    "a time stamp glued to a value": (epoch(1, A, more="2024-01-02 10:00:00.1: I tensorflow"), [{1: A}]),
+    "a message after the bar": (f"Epoch 1/1\n19/19 {OLD}WARNING: x\n - 1s 3ms/step - loss: {A}\n", [{1: A}]),
+    "pasted as one line": ((epoch(1, A) + epoch(2, B)).replace("\n", " "), [{1: A, 2: B}]),
+    "time stamps in front": ("".join(f"10:00:01Z {line}\n" for line in epoch(1, A).splitlines()), [{1: A}]),
+    "a stray header in validation": (
+        f"{epoch(1, A, more=VAL)}Epoch 2/9\n18/19 [=>.] - ETA: 0s - loss: {C}{epoch(1, C, steps=5)}{bar(B, more=VAL)}",
+        [{1: A, 2: B}],
+    ),
+    "Keras 3 redraws a full bar": (f"Epoch 1/1\n{new_bar(B)}\b\b\r{new_bar(A, '2s')}\n", [{1: A}]),
+    "Keras 3 in a pipe": (f"Epoch 1/1\n{new_bar(C, done=1)}\n{new_bar(B)}\n{new_bar(A)}\n", [{1: A}]),
+    "Keras 3 with a checkpoint": (f"Epoch 1/1\n{new_bar(B)}\nEpoch 1: saving model\n{new_bar(A)}\n", [{1: A}]),
+    "Keras 3 evaluates on the training data": (f"Epoch 1/1\n{new_bar(A)}\n{new_bar(B)}\n", [{1: A}]),
+    "Keras 3 interrupted in validation": (f"Epoch 1/9\n{new_bar(A, more=VAL)}\nEpoch 2/9\n{new_bar(B)}", [{1: A}]),
+    "a callback prints pairs": ("".join(f"{epoch(n, A)}Epoch {n}: lr = 0.1\n" for n in (1, 2, 3)), [{1: A, 2: A, 3: A}]),
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), MESSES.values(), ids=MESSES)
+def test_kinds_of_mess(text, expected):
+    assert losses(text) == expected
+
+
+def test_the_code_tells_a_headerless_fit_from_an_evaluation():
+    assert losses(bar(A) + bar(B, 5), code="model.fit(x, y)\nmodel.evaluate(a, b)") == [{1: A}]
+    assert losses(bar(B, 5), code="model.fit(x, y, verbose=0)\nmodel.evaluate(a, b)") == []
+
+
+@pytest.mark.parametrize("end", ["0.84", "4.0946e-0", "4.0946e", "0,8448"])
+def test_a_number_that_is_cut_short_is_left_out_aloud(end):
+    printout = read(epoch(1, A, more=f" - val_loss: {end}"))
+    assert printout.fits[0].series == {"loss": [A]}
+    assert "cut short" in printout.warnings[0]
+
+
+LOOPS = {
+    "Epoch: 0001 cost= 1.5\nEpoch: 0002 cost= 0.5\nAccuracy: 0.9\n": {"cost": ["1.5", "0.5"]},
+    "Step 100, Batch Loss= 1.5, time: 3.2s\nStep 200, Batch Loss= 1e-3, time: 3s\n": {"Batch Loss": ["1.5", "1e-3"]},
+    "Epoch [1/2], W = [1.5]\nEpoch [2/2], W = [-2.]\n": {"W": ["1.5", "-2."]},
+    "Epoch 1/2\nloss: 1.5\nacc: 50%\nEpoch 2/2\nloss: 0.5\nacc: 75%\n": {"loss": ["1.5", "0.5"], "acc": ["50%", "75%"]},
+    "rate = 0.1\nloss: 3.0\nloss: 2.0\nloss: nan\n": {"loss": ["3.0", "2.0", "nan"]},
+    "epoch 1 batch 1 loss: 9\nepoch 1 batch 2 loss: 8\nepoch 1 loss: 2\nepoch 2 loss: 1\n": {"loss": ["2", "1"]},
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), LOOPS.items())
+def test_hand_written_loops(text, expected):
+    assert [fit.series for fit in read(text).fits] == [expected]
+
+
+def test_printed_names_become_ours():
+    text = "epoch 0, Train Loss: 1.5, Test Acc: 91.25%, lr: 0.1\nepoch 1, Train Loss: 0.5, Test Acc: 92.50%, lr: 0.1\n"
+    figures = references_of(read(text), 1).figures
+    assert [(f.metric, f.epoch, f.text) for f in figures[:2]] == [("loss", 1, "1.5"), ("val_accuracy", 1, "0.9125")]
+    assert len(figures) == 4
+
+
+def test_bare_columns_ask_for_names(cli):
+    write("loop.txt", "0 1.5 [ 1.]\n20 0.5 [ 2.]\n40 0.25 [ 3.]\n")
+    for columns in ([], ["--columns", "step,cost"]):
+        refused = cli("import", "loop.txt", *columns)
+        assert refused.status == 2 and "--columns" in refused.err
+    found = cli("import", "loop.txt", "--columns", "step,cost,W", "--json").json
+    assert (found["fits"], found["epochs"]) == ([{"cost": ["1.5", "0.5", "0.25"], "W": ["1.", "2.", "3."]}], [[0, 20, 40]])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_files_as_people_save_them(cli, encoding, line_end):
+    Path("log.txt").write_bytes(f"Café run\n{epoch(1, A)}{epoch(2, B)}".replace("\n", line_end).encode(encoding))
+    assert cli("import", "log.txt", "--json").json["fits"] == [{"loss": [A, B]}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("", "no training output"), ('{"cells": [', "damaged notebook"), ('{"cells": ' + "[" * 10**5, "damaged notebook")],
+    ids=["empty", "cut short", "nested"],
+)
+def test_unusable_files(cli, content, message):
+    refused = cli("import", write("book.ipynb", content))
+    assert refused.status == 2 and message in refused.err
+
+
+def test_size_limit(cli):
+    with Path("huge.log").open("wb") as file:
+        file.truncate(document.MAX_BYTES + 1)
+    assert "over the limit" in cli("import", "huge.log").err
+
+
+def notebook(code, output):
+    cell = {"cell_type": "code", "source": code, "outputs": [{"output_type": "stream", "name": "stdout", "text": output}]}
+    return json.dumps({"cells": [cell]})
+
+
+def test_the_module_is_filled_in_and_nothing_is_run_or_overwritten(cli):
+    code = """open("ran", "w")
+size = 64
+model.compile(keras.optimizers.SGD(0.5, momentum=0.9), loss=losses.BinaryCrossentropy(from_logits=True))
+model.fit(x, y, batch_size=size, validation_split=0.2)"""
+    write("a.ipynb", notebook(code, epoch(1, A) + epoch(2, B)))
+    assert "repro run 'my port.py' --seeds 20" in cli("import", "a.ipynb", "--to", "my port.py").out
+    module = Path("my port.py").read_text()
+    for line in ('"sgd", lr=0.5, momentum=0.9', "from_logits=True", "batch_size=64", "split=0.2", "epochs=2"):
+        assert line in module
+    assert not Path("ran").exists()
+    assert "my port.py:" in cli("run", "my port.py").out  # it points at the first line to fill in
+
+    write("my port.py", "mine")
+    assert cli("import", "a.ipynb", "--to", "my port.py").status == 2
+    assert Path("my port.py").read_text() == "mine"
+
+
+def test_text_from_the_file_cannot_become_code(cli):
+    name = write('"""+evil()+""".txt', epoch(1, A, more=' - a"""+evil(): 0.1000'))
+    assert cli("import", name, "--to", "mine.py").status == 0
+    assert "evil" not in {node.id for node in ast.walk(ast.parse(Path("mine.py").read_text())) if isinstance(node, ast.Name)}
+
+
+def test_several_fits_need_a_choice(cli):
+    write("log.txt", epoch(1, A) + epoch(1, B))
+    for choice in ([], ["--fit", 3], ["--fit", 0]):
+        assert "from 1 to 2" in cli("import", "log.txt", "--to", "mine.py", *choice).err
