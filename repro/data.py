@@ -40,7 +40,9 @@ class Data:
                 return None
             split = Split.of(source, self.scale)
             if split.redraw:
-                raise ReproError("Data.map would freeze a data set's random transform. Put the change in the transform.")
+                raise ReproError(
+                    "Data.map would freeze a data set's random transform. Put the change in the transform."
+                )
             return change(scaled(split.inputs, self.scale)), split.targets
 
         train, validation, test = map(changed, (self.train, self.validation, self.test))

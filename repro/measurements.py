@@ -69,6 +69,8 @@ class FitMeasurements(Struct):
     structure: Structure
     data_checksum: str
     curves: dict[str, list[float]] = {}  # one value for each epoch
+    running: dict[str, list[float]] = {}  # a fit of one epoch has no curve, so it keeps its running means
+    running_at: list[int] = []  # after so many samples
     points: list[Point] = []  # mid-epoch means, the evaluation and predictions
     readings: dict[Reading, list[Point]] = {}
     rounding: list[Point] = []  # how far float32 rounding can move a figure of a deterministic fit

@@ -130,7 +130,7 @@ class Folder:
         if (path := self.verdict_file(entry.name)).exists():
             return read_json(path, Outcome, "Delete it, and resume the run.")
         done = f" ({len(self.stored_seeds(entry.name))} of {entry.seeds} seeds)" if entry.seeds > 1 else ""
-        return Outcome(entry.name, "inconclusive", f"It never finished{done}. {self.how_to_resume()}")
+        return Outcome(entry.name, "inconclusive", f"It never finished{done}.")
 
     def how_to_resume(self) -> str:
         return f"Go on with: repro run --resume {shlex.quote(shortest(self.path))}"

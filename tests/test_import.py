@@ -47,9 +47,9 @@ def test_the_sources_give_the_built_in_references(file, columns):
     printout = parse(file, document.read_cells(SHARED / "sources" / file), columns)
     found = [references_of(printout, number) for number in range(1, len(printout.fits) + 1)]
     built_in = References.beside(ROOT / "experiments" / file)
-    assert [(fit, f.metric, f.epoch, f.text) for fit, references in enumerate(found, 1) for f in references.figures] == [
-        (f.fit, f.metric, f.epoch, f.text) for f in built_in.figures if f.epoch and not f.sample
-    ]
+    assert [
+        (fit, f.metric, f.epoch, f.text) for fit, references in enumerate(found, 1) for f in references.figures
+    ] == [(f.fit, f.metric, f.epoch, f.text) for f in built_in.figures if f.epoch and not f.sample]
     assert found[0].layers == built_in.layers
 
 
@@ -72,7 +72,9 @@ BEFORE_THE_FINAL_LINE = [
     "      3/Unknown - 1s 3ms/step - loss: 9.9999\r",
 ]
 values = st.one_of(
-    st.floats(0.001, 1e4).map("{:.4f}".format), st.floats(-1e-3, 1e-3).map("{:.4e}".format), st.sampled_from(["nan", "inf"])
+    st.floats(0.001, 1e4).map("{:.4f}".format),
+    st.floats(-1e-3, 1e-3).map("{:.4e}".format),
+    st.sampled_from(["nan", "inf"]),
 )
 
 
@@ -146,7 +148,10 @@ MESSES = {
     "Keras 3 with a checkpoint": (f"Epoch 1/1\n{new_bar(B)}\nEpoch 1: saving model\n{new_bar(A)}\n", [{1: A}]),
     "Keras 3 evaluates on the training data": (f"Epoch 1/1\n{new_bar(A)}\n{new_bar(B)}\n", [{1: A}]),
     "Keras 3 interrupted in validation": (f"Epoch 1/9\n{new_bar(A, more=VAL)}\nEpoch 2/9\n{new_bar(B)}", [{1: A}]),
-    "a callback prints pairs": ("".join(f"{epoch(n, A)}Epoch {n}: lr = 0.1\n" for n in (1, 2, 3)), [{1: A, 2: A, 3: A}]),
+    "a callback prints pairs": (
+        "".join(f"{epoch(n, A)}Epoch {n}: lr = 0.1\n" for n in (1, 2, 3)),
+        [{1: A, 2: A, 3: A}],
+    ),
 }
 
 
@@ -195,7 +200,10 @@ def test_bare_columns_ask_for_names(cli):
         refused = cli("import", "loop.txt", *columns)
         assert refused.status == 2 and "--columns" in refused.err
     found = cli("import", "loop.txt", "--columns", "step,cost,W", "--json").json
-    assert (found["fits"], found["epochs"]) == ([{"cost": ["1.5", "0.5", "0.25"], "W": ["1.", "2.", "3."]}], [[0, 20, 40]])
+    assert (found["fits"], found["epochs"]) == (
+        [{"cost": ["1.5", "0.5", "0.25"], "W": ["1.", "2.", "3."]}],
+        [[0, 20, 40]],
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -222,7 +230,11 @@ def test_size_limit(cli):
 
 
 def notebook(code, output):
-    cell = {"cell_type": "code", "source": code, "outputs": [{"output_type": "stream", "name": "stdout", "text": output}]}
+    cell = {
+        "cell_type": "code",
+        "source": code,
+        "outputs": [{"output_type": "stream", "name": "stdout", "text": output}],
+    }
     return json.dumps({"cells": [cell]})
 
 
@@ -247,7 +259,9 @@ model.fit(x, y, batch_size=size, validation_split=0.2)"""
 def test_text_from_the_file_cannot_become_code(cli):
     name = write('"""+evil()+""".txt', epoch(1, A, more=' - a"""+evil(): 0.1000'))
     assert cli("import", name, "--to", "mine.py").status == 0
-    assert "evil" not in {node.id for node in ast.walk(ast.parse(Path("mine.py").read_text())) if isinstance(node, ast.Name)}
+    assert "evil" not in {
+        node.id for node in ast.walk(ast.parse(Path("mine.py").read_text())) if isinstance(node, ast.Name)
+    }
 
 
 def test_several_fits_need_a_choice(cli):

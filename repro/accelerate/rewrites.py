@@ -15,6 +15,7 @@ Pair = list[int]
 
 MOST_PATCH_VALUES = 2**18  # beyond the L2 cache, oneDNN's convolution wins
 SMALL_MATRIX = 2**12  # a call into BLAS costs more than this much arithmetic
+GRADIENT_SHARDS = 8  # so few rows at a time that the processor's prefetcher can follow them all
 
 
 def rewrites() -> Decompositions:
@@ -35,7 +36,22 @@ def _mm(left: Tensor, right: Tensor) -> Any:
         return _stored(left) * _stored(right)
     if len(left) == 1 and (right.stride(0) == 1 or right.numel() <= SMALL_MATRIX):
         return (_stored(left).t() * right).sum(0, keepdim=True)
+    if len(left) == 1:  # the input gradient at batch size 1, from the rows of weights that each thread updates
+        return _shards(_stored(left).t() * right, max(torch.get_num_threads(), GRADIENT_SHARDS)).sum(1).sum(0, True)
     return NotImplemented
+
+
+def _shards(matrix: Tensor, most: int) -> Tensor:
+    """The rows in equal groups. A thread that keeps to its group finds it in its own cache.
+
+    BLAS shares a product out in its own way, and fetching from another core can cost more than the arithmetic.
+    """
+    return matrix.unflatten(0, (max(count for count in range(1, most + 1) if len(matrix) % count == 0), -1))
+
+
+def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+    shards = _shards(rows, torch.get_num_threads())
+    return torch.bmm(shards, matrix.expand(len(shards), -1, -1)).flatten(0, 1)
 
 
 def _stored(vector: Tensor) -> Tensor:
@@ -58,7 +74,7 @@ class _Convolutions:
     def forward(self, images: Tensor, kernel: Tensor, bias: Tensor | None, *settings: Any) -> Any:
         if (patches := self._patches_of(images, kernel, *settings)) is None:
             return NotImplemented
-        output = patches.flatten(0, 2).flatten(1) @ _last(kernel).flatten(1).t()
+        output = _times(patches.flatten(0, 2).flatten(1), _last(kernel).flatten(1).t())
         output = output if bias is None else output + bias
         return _first(output.view(*patches.shape[:3], -1), images, kernel)
 
@@ -67,9 +83,10 @@ class _Convolutions:
         if (patches := self._patches_of(images, kernel, *settings_)) is None:
             return NotImplemented
         rows = _last(gradient).flatten(0, 2)
+        shards = _shards(rows, torch.get_num_threads())
         of_images = of_kernel = None
         if for_images:
-            of_patches = (rows @ _last(kernel).flatten(1)).view(patches.shape)
+            of_patches = _times(rows, _last(kernel).flatten(1)).view(patches.shape)
             (height, width), (top, left) = kernel.shape[2:], settings_[1]
             shifted = [
                 F.pad(of_patches[:, :, :, y, x], (0, 0, x - left, width - 1 - x - left, y - top, height - 1 - y - top))
@@ -78,8 +95,9 @@ class _Convolutions:
             ]
             of_images = _first(sum(shifted[1:], shifted[0]), images, kernel)
         if for_kernel:
-            of_kernel = _first((rows.t() @ patches.flatten(0, 2).flatten(1)).view(-1, *patches.shape[3:]), kernel)
-        return of_images, of_kernel, rows.sum(0) if for_bias else None
+            parts = torch.bmm(shards.transpose(1, 2), patches.view(*shards.shape[:2], -1))
+            of_kernel = _first(parts.sum(0).view(-1, *patches.shape[3:]), kernel)
+        return of_images, of_kernel, shards.sum(1).sum(0) if for_bias else None
 
     def _patches_of(self, images: Tensor, kernel: Tensor, *settings: Any) -> Tensor | None:
         """(batch, row, column, kernel row, kernel column, channel)"""
@@ -117,7 +135,9 @@ def _max_pool_backward(gradient: Tensor, images: Tensor, size: Pair, *settings: 
     return _first(F.pad(covered, (0, 0, 0, images.shape[3] % size[1], 0, images.shape[2] % size[0])), images)
 
 
-def _tiles(images: Tensor, size: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), up: Any = 0) -> bool:
+def _tiles(
+    images: Tensor, size: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), up: Any = 0
+) -> bool:
     """Whether the windows are small and lie side by side."""
     plain = list(stride or size) == list(size) and not any(padding) and set(dilation) == {1} and not up
     return plain and images.dim() == 4 and len(size) == 2 and math.prod(size) <= 9

@@ -31,7 +31,9 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, *, results: bool = True, json: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if results:
-            added.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="where runs are kept")
+            added.add_argument(
+                "--results", type=Path, default=Path("results"), metavar="DIR", help="where runs are kept"
+            )
         if json:
             added.add_argument("--json", action="store_true", help="print only JSON")
         return added

@@ -114,7 +114,9 @@ class KerasLog:
             return  # `predict`, or a download
         over_one = parsed.total == 1 and (parsed.done or 0) > 1
         provisional = parsed.bar == "3" and parsed.instant
-        result = _Result(line, parsed.total, figures, parsed.bar, self._after_gap, parsed.per_sample, over_one, provisional)
+        result = _Result(
+            line, parsed.total, figures, parsed.bar, self._after_gap, parsed.per_sample, over_one, provisional
+        )
         results, pending = self._epochs[-1].results, self._pending
         if pending and pending.total == result.total and (self._redrawn or figures.keys() > pending.figures.keys()):
             results.pop()

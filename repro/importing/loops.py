@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 from repro.errors import ReproError
 from repro.importing.printout import NUMBER, Evaluation, Figures, PrintedFit, Printout, Row
@@ -47,7 +48,9 @@ class NamedLoops:
         rest = _COUNTER.sub(",", text) if counters else text
         figures, start = {}, 0
         for value in _VALUE.finditer(rest):
-            if (name := _NAME.search(rest[max(start, value.start() - 80) : value.start()])) and not _CLOCK.search(name[0]):
+            if (name := _NAME.search(rest[max(start, value.start() - 80) : value.start()])) and not _CLOCK.search(
+                name[0]
+            ):
                 figures[name[0].strip()] = value[1] or value[2] or value[3]
             start = value.end()
         if counters and re.search(r"[:=] ?\d+,\d+(?![\d.,])", rest):
@@ -115,7 +118,7 @@ class NamedLoops:
     def _without_progress(self, lines: list[_Line]) -> list[_Line]:
         """Figures that are printed several times in an epoch are of single batches, and not the epoch's."""
         inner = [entry for entry in lines if entry.within]
-        if not any(a.position == b.position for a, b in zip(inner, inner[1:], strict=False)):
+        if not any(a.position == b.position for a, b in pairwise(inner)):
             return lines
         self._printout.warn("Left out figures that were printed within epochs: they are of single batches.")
         return [entry for entry in lines if not entry.within]

@@ -48,7 +48,9 @@ def references_of(printout: Printout, number: int) -> References:
 def metric_name(printed: str) -> str:
     """Our name for it: `val_acc` is `val_accuracy`, and `Training Cost` is `loss`."""
     name = re.sub(r"\W+", "_", printed).strip("_")
-    words = re.fullmatch(r"(?:(?:train(?:ing)?|avg|average|epoch)_)*(?:(val|valid|validation|test|testing)_)?(.+)", name.lower())
+    words = re.fullmatch(
+        r"(?:(?:train(?:ing)?|avg|average|epoch)_)*(?:(val|valid|validation|test|testing)_)?(.+)", name.lower()
+    )
     if words:
         for ours, spellings in _SPELLINGS.items():
             if re.fullmatch(spellings, words[2]):

@@ -55,7 +55,9 @@ class Port:
 def write_port(printout: Printout, number: int | None, module: Path) -> Port:
     count = len(printout.fits)
     if not 1 <= (number := number if number is not None else int(count == 1)) <= count:
-        raise ReproError(f"{printout.name} has {count} fit{'s' * (count > 1)}. Choose one with --fit, from 1 to {count}.")
+        raise ReproError(
+            f"{printout.name} has {count} fit{'s' * (count > 1)}. Choose one with --fit, from 1 to {count}."
+        )
     if module.suffix != ".py":
         raise ReproError(f"--to names a Python module, such as mine.py, not {module}.")
     for path in (module, references_path(module), spread_path(module)):
@@ -84,7 +86,9 @@ def _module(printout: Printout, number: int, references: References) -> str:
         *(f"{name}={value!r}," for name, value in written.fit.items()),
     ]
     if "batch_size" not in written.fit:
-        settings.append("batch_size=32,  # Keras's default" + (f"; an epoch had {fit.steps} steps" if fit.steps else ""))
+        settings.append(
+            "batch_size=32,  # Keras's default" + (f"; an epoch had {fit.steps} steps" if fit.steps else "")
+        )
     if others := sorted({figure.key.quantity for figure in references.figures}.difference(_MEASURED)):
         names = _plain(", ".join(others))
         settings.append(f"# Also printed: {names}. Give each in metrics= or watch=, or use References.without(...).")

@@ -57,5 +57,7 @@ class Summaries:
 def _layer(title: str, shape: str, params: str) -> Layer:
     name, _, kind = title.partition("(")
     whole = re.fullmatch(r"\[?\((?:None|\d+|\?)((?:, ?(?:None|\d{1,12}|\?))*),?\)\]?", shape)  # not cut short
-    sizes = tuple(int(size) if size.isdecimal() else None for size in re.findall(r"[\w?]+", whole[1])) if whole else None
+    sizes = (
+        tuple(int(size) if size.isdecimal() else None for size in re.findall(r"[\w?]+", whole[1])) if whole else None
+    )
     return Layer(name.strip(), kind.strip(" )"), sizes, int(re.sub(r"\D", "", params.split()[0])[:20]))

@@ -100,7 +100,7 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
     runs = [folder.read_seed(entry.name, seed) for seed in folder.stored_seeds(entry.name)]
     if workers and len(runs) < entry.seeds:
         missing = f"{entry.seeds - len(runs)} of {entry.seeds} seeds are missing."
-        return Outcome(entry.name, "failed", f"{workers.trouble()} {missing} Go on with --resume {plan.record.id}.")
+        return Outcome(entry.name, "failed", f"{workers.trouble()} {missing}")
     references = _as_printed(item)
     outcome = judge(entry.name, runs, references, experiment.thresholds, experiment.deterministic)
     if len({tuple(fit.data_checksum for fit in run.fits) for run in runs if not run.error}) > 1:

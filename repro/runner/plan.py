@@ -19,6 +19,7 @@ import repro
 from repro import catalogue
 from repro.catalogue import Loaded
 from repro.errors import ReproError, describe
+from repro.experiment import Fit
 from repro.files import write_atomically, write_json
 from repro.references import FEWEST_RUNS
 from repro.runner.slurm import require_slurm
@@ -111,13 +112,13 @@ def _entry(item: Loaded, settings: Settings, folder: Folder) -> Entry:
     if item.file in catalogue.built_in().values():
         origin = BUILT_IN
     fits = item.experiment.fits
-    own = {
-        "lr": {_rate(fit.optimizer) for fit in fits} if settings.lr else set(),
+    own: dict[str, set[object]] = {
+        "lr": {_rate(fit) for fit in fits} if settings.lr else set(),
         "epochs": {fit.epochs for fit in fits},
         "batch_size": {fit.batch_size for fit in fits},
     }
     changes = [
-        f"{name.replace('_', ' ')} {new:g} (was {', '.join(f'{value:g}' for value in sorted(old - {None})) or 'unknown'})"
+        f"{name.replace('_', ' ')} {new} (was {' and '.join(sorted(map(str, old)))})"
         for name, old in own.items()
         if (new := getattr(settings, name)) is not None and old != {new}
     ]
@@ -125,11 +126,11 @@ def _entry(item: Loaded, settings: Settings, folder: Folder) -> Entry:
     return Entry(item.name, item.title, origin, item.fingerprint, seeds, changes)
 
 
-def _rate(optimizer: object) -> float | None:
+def _rate(fit: Fit) -> float | str:
     try:
-        return float(optimizer([torch.nn.Parameter(torch.zeros(1, 1))]).param_groups[0]["lr"])  # type: ignore[operator]
+        return float(fit.optimizer([torch.nn.Parameter(torch.zeros(1, 1))]).param_groups[0]["lr"])
     except Exception:  # it needs the real model; training will tell if it is broken
-        return None
+        return "another"
 
 
 def _check_data_dir(folder: Path, loaded: list[Loaded]) -> None:
@@ -163,7 +164,9 @@ def _store_pickle(item: Loaded, folder: Folder, needed: bool) -> None:
         content = cloudpickle.dumps(item.experiment)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         if needed:
-            raise ReproError(f"{item.name} cannot reach the workers ({error}). Put it in a file, or use jobs=1.") from None
+            raise ReproError(
+                f"{item.name} cannot reach the workers ({error}). Put it in a file, or use jobs=1."
+            ) from None
     else:
         write_atomically(pickle_file(folder, item.name), content)
 
@@ -205,7 +208,11 @@ def _changed(what: str) -> ReproError:
 
 def _versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("torchvision", "numpy", "scipy")}
-    return {"repro": repro.__version__, "python": platform.python_version(), "torch": str(torch.__version__)} | libraries
+    return {
+        "repro": repro.__version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+    } | libraries
 
 
 def _git_commit(loaded: list[Loaded]) -> str | None:

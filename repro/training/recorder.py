@@ -11,6 +11,7 @@ from repro.training.rounding import rounding_allowance
 from repro.training.step import Step
 from repro.training.structure import structure_of
 
+RUNNING_MEANS = 50
 KERAS_BATCH = 32  # `evaluate` uses it whatever `fit` was given
 
 Wanted = Iterable[tuple[Key, Reading | None]]
@@ -37,6 +38,10 @@ class Recorder:
         self.steps_done += len(rows)
         means = step.running_means(rows, size, len(self.data.train))
         measured.untrained = measured.untrained or step.named(means[0])
+        if step.fit.epochs == 1 and len(rows) >= RUNNING_MEANS:
+            kept = [len(rows) * point // RUNNING_MEANS - 1 for point in range(1, RUNNING_MEANS + 1)]
+            measured.running = dict(zip(step.names, means[kept].T.tolist(), strict=True))
+            measured.running_at = [min((row + 1) * size, len(self.data.train)) for row in kept]
         figures = step.named(means[-1])
         if self.data.val:
             figures |= {f"val_{name}": value for name, value in step.evaluate(self.data.val).items()}

@@ -25,7 +25,7 @@ def structure_of(step: Step, data: Splits) -> Structure:
         row, params = (name, params) if name not in layers else (f"{name} #{len(layers)}", 0)
         layers[row] = Layer(row, type(layer).__name__, shape, params)
 
-    with ExitStack() as hooks, _Shapes() as seen:
+    with ExitStack() as hooks, Calls() as seen:
         for name, layer in step.model.named_modules():
             if not list(layer.children()) or list(layer.parameters(recurse=False)):
                 hooks.enter_context(layer.register_forward_hook(partial(note, name or "model")))
@@ -49,14 +49,18 @@ def _weights(model: nn.Module) -> list[Tensor]:
     return [*(weight for weight in model.parameters() if weight not in spare), *averages]
 
 
-class _Shapes(TorchFunctionMode):
+class Calls(TorchFunctionMode):
+    """Notes the torch functions that are called, in order, and the shapes of their results."""
+
     def __init__(self) -> None:
         super().__init__()
+        self.names: list[str] = []
         self.shapes: set[tuple[int, ...]] = set()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
+                self.names.append(getattr(func, "__name__", ""))
                 self.shapes.add(tuple(tensor.shape[1:]))
         return result

@@ -12,7 +12,7 @@ from repro.measurements import Key, Measurements, Reading
 from repro.references import FEWEST_RUNS, Figure, References
 from repro.verdict.digits import half_units
 from repro.verdict.outcome import Check, Status, label_of, position
-from repro.verdict.statistics import Array, Scale, allowed_range, trend
+from repro.verdict.statistics import LONG_TAIL, SHORT_TAIL, Array, Scale, allowed_range, trend_of
 
 FEWEST_EPOCHS_IN_A_TREND = 3
 
@@ -99,13 +99,14 @@ class Figures:
         keys = [figure.key for figure in figures]
         key, counter = keys[-1], self.references.counter
         first, last = (position(end.epoch or 0, counter) for end in (keys[0], key))
-        name = f"{self.label(Key(key.metric, key.fit))}, {'median' if key.held_out else 'mean'} {first}-{last}"
-        printed = float(trend(key, np.array([[figure.value for figure in figures]]))[0])
-        ours = trend(key, np.column_stack([self.ours[key] for key in keys]))
+        word, trend = trend_of(key)
+        name = f"{self.label(Key(key.metric, key.fit))}, {word} of {first}-{last}"
+        printed = float(trend([figure.value for figure in figures]))
+        ours = trend([self.ours[key] for key in keys], axis=0)
         own = not all(key in self.spread for key in keys)
-        runs = ours if own else trend(key, np.column_stack([self.spread[key] for key in keys]))
-        seeds = 1 if own else len(self.runs)
-        low, high = allowed_range(key, runs, seeds, checks=len(self._trends), grain=self.grain(key))
+        runs = ours if own else trend([self.spread[key] for key in keys], axis=0)
+        seeds, tail = 1 if own else len(self.runs), LONG_TAIL if key.held_out else SHORT_TAIL
+        low, high = allowed_range(key, runs, seeds, checks=len(self._trends), grain=self.grain(key), tail=tail)
         check = Check("trend", name, "unjudged", f"{printed:.4g}", low=low, high=high, key=key)
         return self._settle(check, ours, printed, own)
 
@@ -124,9 +125,9 @@ class Figures:
 
     def _range(self, key: Key, runs: Array, seeds: int) -> tuple[float, float]:
         # An epoch may be thrown far off only where a trend check holds its series tight.
-        long_tail = key.held_out and (key.fit, key.quantity) in self._held_tight
+        tail = LONG_TAIL if (key.fit, key.held_out, key.quantity) in self._held_tight else math.inf
         checks = len(self.references.figures)
-        return allowed_range(key, runs, seeds, checks=checks, grain=self.grain(key), long_tail=long_tail)
+        return allowed_range(key, runs, seeds, checks=checks, grain=self.grain(key), tail=tail)
 
     def _judged_by_own_seeds(self, key: Key) -> bool:
         return len(self.runs) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())
@@ -166,8 +167,8 @@ class Figures:
         return trends
 
     @cached_property
-    def _held_tight(self) -> set[tuple[int, str]]:
-        return {(figure.fit, figure.key.quantity) for figure, *_ in self._trends if figure.key.held_out}
+    def _held_tight(self) -> set[tuple[int, bool, str]]:
+        return {(figure.fit, figure.key.held_out, figure.key.quantity) for figure, *_ in self._trends}
 
     @cached_property
     def _half_units(self) -> dict[Key, float]:

@@ -75,11 +75,15 @@ def _decide(checks: list[Check], figures: Figures) -> tuple[Verdict, str]:
     diverged = [run.seed for run in runs if not _stayed_finite(run)]
     if "miss" in first:
         return "differs", _explain_miss(first["miss"], figures)
-    if nan := next((check for check in checks if check.kind == "figure" and not math.isfinite(float(check.source))), None):
+    if nan := next(
+        (check for check in checks if check.kind == "figure" and not math.isfinite(float(check.source))), None
+    ):
         return "inconclusive", f"The source printed {nan.source} for {nan.label}, which confirms nothing."
     if diverged:
         seeds = f"seed {diverged[0]}" + (f" and {len(diverged) - 1} more" if diverged[1:] else "")
-        return "differs" if 2 * len(diverged) > len(runs) else "inconclusive", f"Training reached NaN or inf in {seeds}."
+        return "differs" if 2 * len(diverged) > len(
+            runs
+        ) else "inconclusive", f"Training reached NaN or inf in {seeds}."
     if "missing" in first:
         return "inconclusive", _explain_missing(first["missing"], runs[0])
     if "unjudged" in first:
@@ -167,13 +171,13 @@ def _basis(figures: Figures) -> str:
 
 def _curves(runs: Sequence[Measurements]) -> Iterator[Curve]:
     for index, fit in enumerate(runs[0].fits):
-        for metric, curve in fit.curves.items():
-            if len(runs) == 1:
-                yield Curve(index + 1, metric, curve)
-            else:
-                values = np.array([run.fits[index].curves[metric] for run in runs])
-                low, high = np.quantile(values, [0.05, 0.95], axis=0).tolist()
-                yield Curve(index + 1, metric, [median(epoch) for epoch in values.T], low, high)
+        for metric in fit.curves:
+            values = [run.fits[index].running.get(metric) or run.fits[index].curves[metric] for run in runs]
+            curve = Curve(index + 1, metric, values[0], samples=fit.running_at if metric in fit.running else [])
+            if len(runs) > 1:
+                curve.median = [median(epoch) for epoch in np.array(values).T]
+                curve.low, curve.high = np.quantile(values, [0.05, 0.95], axis=0).tolist()
+            yield curve
 
 
 def _finals(figures: Figures) -> Iterator[Final]:

@@ -58,7 +58,7 @@ def _noise(before: Final, after: Final, checks: int) -> float | None:
     squares = sum((len(group) - 1) * centre_and_std(scale.onto(group))[1] ** 2 for group in groups if len(group) > 1)
     sizes = len(before.values), len(after.values)
     error = math.sqrt(squares / freedom * sum(map(median_variance, sizes)))
-    if before.key.held_out and min(sizes) < 3:  # no median to tame the long tail
-        freedom = min(freedom, 2 * LONG_TAIL)
+    if before.key.held_out:
+        freedom = min(freedom, LONG_TAIL * sum(sizes))
     reach = math.copysign(student(freedom, FALSE_ALARMS / 2 / checks) * error, after.median - before.median)
     return abs(scale.back(float(scale.onto(before.median)) + reach) - before.median) + max(before.grain, after.grain)

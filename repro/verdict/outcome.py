@@ -34,6 +34,7 @@ class Curve(Struct):
     median: list[float]
     low: list[float] = []
     high: list[float] = []
+    samples: list[int] = []  # in place of epochs, for the running means of a fit that has only one
 
 
 class Final(Struct, omit_defaults=True):

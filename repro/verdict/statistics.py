@@ -1,6 +1,7 @@
 """The range in which a right run's figure falls, given other right runs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +13,11 @@ Array = NDArray[np.float64]
 
 FALSE_ALARMS = 0.01  # shared out among the checks of a run, by Bonferroni's rule
 MARGIN = 1.0  # a shift of under one run's standard deviation is no difference, however many seeds show it
-LONG_TAIL = 4  # degrees of freedom of the tail on which one epoch can be thrown off
+# A run can be thrown off to the bad side by more than a normal tail allows. A median of seeds is steadier, so these
+# are degrees of freedom for each seed.
+LONG_TAIL, SHORT_TAIL = 4, 8
 RARE = 50  # one run in this many, at each end, counts only as much as its neighbour
+WORSE = {"accuracy": -1, "loss": 1, "mae": 1, "mse": 1, "rmse": 1}
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,10 @@ class Scale:
 
     @classmethod
     def of(cls, key: Key, runs: Array) -> "Scale":
-        if key.quantity == "accuracy":
-            return cls("share" if runs.min() >= 0 and runs.max() <= 1 else "plain", -1)
-        if key.quantity in ("loss", "mae", "mse", "rmse"):
-            return cls("log" if runs.min() > 0 else "plain", 1)
-        return cls("plain", 0)
+        worse = WORSE.get(key.quantity, 0)
+        if worse < 0 and runs.min() >= 0 and runs.max() <= 1:
+            return cls("share", worse)
+        return cls("log" if worse > 0 and runs.min() > 0 else "plain", worse)
 
     def onto(self, values: ArrayLike) -> Array:
         values = np.asarray(values, dtype=np.float64)
@@ -63,7 +66,7 @@ def median_variance(count: int) -> float:
 
 
 def allowed_range(
-    key: Key, runs: Array, seeds: int, *, checks: int, grain: float, long_tail: bool = False
+    key: Key, runs: Array, seeds: int, *, checks: int, grain: float, tail: float = math.inf
 ) -> tuple[float, float]:
     """A prediction interval for the median of `seeds` new runs, as one of `checks` checks.
 
@@ -75,14 +78,16 @@ def allowed_range(
     error = math.sqrt(median_variance(seeds) + 1 / len(runs))
     bounds = []
     for side in (-1, 1):
-        freedom = LONG_TAIL if long_tail and side != -scale.worse else len(runs) - 1
+        freedom = min(len(runs) - 1, math.inf if side == -scale.worse else tail * seeds)
         reach = MARGIN + student(freedom, FALSE_ALARMS / checks) * error
         bounds.append(scale.back(centre + side * reach * std) + side * grain)
     low, high = bounds
     return (max(low, 0.0), min(high, 1.0)) if scale.kind == "share" else (low, high)
 
 
-def trend(key: Key, curves: Array) -> Array:
-    """One steady figure for each run's curve: the mean of training figures, the median of the noisier held-out ones."""
-    summary: Array = np.median(curves, axis=1) if key.held_out else curves.mean(axis=1)
-    return summary
+def trend_of(key: Key) -> tuple[str, Callable[..., Array]]:
+    """What makes one steady figure of several epochs. Held-out figures have bad spells, and so their best counts."""
+    if not key.held_out:
+        return "mean", np.mean
+    worse = WORSE.get(key.quantity)
+    return ("best", np.min if worse > 0 else np.max) if worse else ("median", np.median)

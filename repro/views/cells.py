@@ -75,19 +75,28 @@ def tally(outcome: Outcome) -> str:
     return ", ".join(parts + sorted(set(outcome.paths) - {"eager"}))
 
 
-def remarks(run: StoredRun, entry: Entry, outcome: Outcome) -> list[str]:
-    """Why the verdict is what it is, and what to do next."""
-    lines = [f"Changed: {', '.join(entry.changes)}."] if entry.changes else []
-    lines += [outcome.reason] * bool(outcome.reason) + outcome.notes
-    if outcome.verdict == "differs" and not entry.changes:
-        lines.append(f"To look for the cause: {_explain_command(run, entry)}")
-    return lines
+def total(run: StoredRun) -> str:
+    good = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
+    matched, checked = (sum(getattr(outcome, name) for outcome in run.experiments) for name in ("matched", "checked"))
+    return f"{good} of {len(run.experiments)} reproduced" + f"; {matched:,} of {checked:,} numbers match" * bool(
+        checked
+    )
 
 
-def _explain_command(run: StoredRun, entry: Entry) -> str:
-    if entry.origin == IN_MEMORY:
-        return "repro.explain(experiment)"
-    return f"repro explain {entry.name if entry.origin == BUILT_IN else Folder(run.folder).argument(entry.origin)}"
+def remarks(entry: Entry, outcome: Outcome) -> list[str]:
+    """Why the verdict is what it is."""
+    changes = [f"Changed: {', '.join(entry.changes)}."] if entry.changes else []
+    return changes + [outcome.reason] * bool(outcome.reason) + outcome.notes
+
+
+def advice(run: StoredRun, entry: Entry, outcome: Outcome) -> list[str]:
+    """The remarks, and the command to use next. That names paths, so it stays out of the report."""
+    folder, lines = Folder(run.folder), remarks(entry, outcome)
+    if outcome.verdict == "differs":
+        target = entry.name if entry.origin in (BUILT_IN, IN_MEMORY) else folder.argument(entry.origin)
+        command = "repro.explain(experiment)" if entry.origin == IN_MEMORY else f"repro explain {target}"
+        lines.append(f"To look for {'other causes' if entry.changes else 'the cause'}: {command}")
+    return lines + [folder.how_to_resume()] * (not outcome.seeds)
 
 
 def _digits(check: Check) -> int:

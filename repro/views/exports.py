@@ -12,7 +12,7 @@ import msgspec
 
 from repro.files import FORMAT, write_output, writing
 from repro.store import Folder, StoredRun
-from repro.views.cells import cells, headline, printable, remarks, tally
+from repro.views.cells import advice, cells, headline, printable, tally
 
 
 def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
@@ -35,7 +35,13 @@ def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
         | ({"checks": outcome.checks} if everything else {})
         for entry, outcome in zip(run.record.experiments, run.experiments, strict=True)
     ]
-    return {"format": FORMAT, "id": run.id, "folder": str(run.folder), "verdict": run.verdict, "experiments": experiments}
+    return {
+        "format": FORMAT,
+        "id": run.id,
+        "folder": str(run.folder),
+        "verdict": run.verdict,
+        "experiments": experiments,
+    }
 
 
 def as_json(document: object) -> str:
@@ -52,7 +58,7 @@ def write_junit(run: StoredRun, path: Path) -> None:
         case = TestCase(printable(outcome.name), "repro", outcome.seconds)
         case.system_out = table = as_text(outcome_view(run, entry, outcome))
         if outcome.verdict != "reproduced":
-            message = printable(f"{outcome.verdict}: {' '.join(remarks(run, entry, outcome))}")
+            message = printable(f"{outcome.verdict}: {' '.join(advice(run, entry, outcome))}")
             problem = (Error if outcome.verdict == "failed" else Failure)(message, outcome.verdict)
             problem.text = table
             case.result = [problem]
@@ -90,7 +96,7 @@ def _markdown(run: StoredRun) -> Iterator[str]:
     yield f"\n## repro: {run.verdict}\n"
     for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
         yield f"### {_escaped(outcome.name)}: {outcome.verdict}\n"
-        yield from (f"{_escaped(line)}\n" for line in [tally(outcome), *remarks(run, entry, outcome)] if line)
+        yield from (f"{_escaped(line)}\n" for line in [tally(outcome), *advice(run, entry, outcome)] if line)
         if checks := headline(outcome):
             header = ["figure", "source", "ours", "std", "rank", "allowed", "verdict"]
             rows = [header, *([_escaped(cell) for cell in cells(check, outcome)] for check in checks)]

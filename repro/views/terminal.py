@@ -11,7 +11,7 @@ from rich.text import Text
 
 from repro.store import Entry, StoredRun, shortest
 from repro.verdict.outcome import Check, Outcome, position
-from repro.views.cells import cells, headline, number, printable, remarks, tally
+from repro.views.cells import advice, cells, headline, number, printable, tally, total
 
 if TYPE_CHECKING:
     from repro.comparison import Comparison
@@ -46,17 +46,12 @@ def run_view(run: StoredRun, everything: bool = False) -> RenderableType:
     parts: list[RenderableType] = []
     for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
         parts += [outcome_view(run, entry, outcome, everything), Text()]
-    good = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
-    matched, checked = (sum(getattr(outcome, name) for outcome in run.experiments) for name in ("matched", "checked"))
-    total = f"{good} of {len(run.experiments)} reproduced"
-    parts.append(Text.assemble((total, "bold"), f"; {matched:,} of {checked:,} numbers match." if checked else "."))
-    parts.append(Unbroken(f"Stored in {shortest(run.folder)}"))
-    return Group(*parts)
+    return Group(*parts, Text(f"{total(run)}.", "bold"), Unbroken(f"Stored in {shortest(run.folder)}"))
 
 
 def outcome_view(run: StoredRun, entry: Entry, outcome: Outcome, everything: bool = False) -> RenderableType:
     title = Text.assemble((printable(outcome.name), "bold"), ": ", _word(outcome.verdict), _aside(outcome))
-    return Group(title, *map(_indented, _tables(outcome, everything)), *map(_sentence, remarks(run, entry, outcome)))
+    return Group(title, *map(_indented, _tables(outcome, everything)), *map(_sentence, advice(run, entry, outcome)))
 
 
 def comparison_view(comparison: "Comparison") -> RenderableType:
@@ -102,7 +97,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = 
 def _tables(outcome: Outcome, everything: bool) -> Iterator[RenderableType]:
     if shown := outcome.checks if everything else headline(outcome):
         rows = [cells(check, outcome) for check in shown]
-        rows = [row._replace(source=number(float(row.source), 8)) if _overlong(row.source) else row for row in rows]
+        if not everything:
+            rows = [row._replace(source=number(float(row.source), 8)) if _overlong(row.source) else row for row in rows]
         if outcome.seeds > 1:
             header = ("figure", "source", "median", "std", "rank", "allowed", "verdict")
             yield table(header, [row._replace(allowed=row.allowed.replace(" to ", "..")) for row in rows])

@@ -1,4 +1,4 @@
-"""Print the progress bars of a fit from known weights, for tests/test_readings.py.
+"""Print the progress bars of a fit from known weights, for tests/test_keras.py.
 
 python tests/recorder/record_bar.py arrays > tests/data/bar-keras-3.10.txt
 python tests/recorder/record_bar.py dataset > tests/data/bar-tf-2.0-dataset.txt

@@ -1,0 +1,1 @@
+"""`repro explain`: name what differs from the stated release or from the references."""

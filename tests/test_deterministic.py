@@ -1,0 +1,74 @@
+"""The three small notebooks: other arithmetic passes, and other settings do not."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import repro
+from repro import Experiment, catalogue
+
+RATES = {"hello_world": 0.01, "manual_gradient": 0.3, "linear_regression": 0.01}
+
+
+class FusedLinear(nn.Linear):
+    """Rounds once where float32 rounds twice, as a device that fuses multiply and add does."""
+
+    def forward(self, x):
+        return (x.double() @ self.weight.double().T + (0 if self.bias is None else self.bias.double())).float()
+
+
+class JitteringSGD(torch.optim.SGD):
+    """Each update lands on a neighbouring float one time in four, which is worse than any real device."""
+
+    def step(self):
+        super().step()
+        for weight in self.param_groups[0]["params"]:
+            neighbour = weight.data.nextafter(torch.randn_like(weight) * torch.inf)
+            weight.data = torch.where(torch.rand_like(weight) < 0.25, neighbour, weight.data)
+
+
+def fused_and_reversed(fit, _rate):
+    def model():
+        layer = fit.model()
+        layer.__class__ = FusedLinear
+        return layer
+
+    return replace(fit, model=model, data=tuple(rows[::-1] for rows in fit.data))
+
+
+def jittering(fit, rate):
+    return replace(fit, optimizer=lambda weights: JitteringSGD(weights, rate))
+
+
+@pytest.mark.parametrize("name", RATES)
+@pytest.mark.parametrize("change", [fused_and_reversed, jittering])
+def test_other_rounding_is_reproduced(name, change):
+    original = catalogue.load(catalogue.built_in()[name]).experiment
+    fits = [change(fit, RATES[name]) for fit in original.fits]
+    repro.assert_reproduces(Experiment(*fits, references=original.references, deterministic=True), eager=True)
+
+
+@pytest.mark.parametrize("name", RATES)
+@pytest.mark.parametrize("factor", [0.99, 1.01, 1.001])
+def test_a_rate_that_is_slightly_off_differs(name, factor):
+    outcome = repro.run(name, lr=RATES[name] * factor)[name]
+    assert outcome.verdict == "differs" and outcome.first_miss.key.epoch <= 2
+
+
+def test_a_large_rate_shows_the_weight_diverging(cli):
+    shown = cli("run", "manual_gradient", "--lr", 0.5)
+    assert shown.status == 1 and "Changed: lr 0.5 (was 0.3)" in shown.out
+    assert all(weight in shown.out for weight in ("2.12268", "-0.496909", "2.99588", "355.0"))
+
+
+def test_an_overflow_is_stored_shown_and_reported(cli):
+    assert cli("run", "hello_world", "manual_gradient", "--lr", 1000, "--json").first["final"]["loss"] is None
+    assert "nan" in cli("show").out
+    assert cli("report").status == 0
+
+
+def test_fewer_epochs_are_inconclusive(cli):
+    found = cli("run", "manual_gradient", "--epochs", 5, "--json").first
+    assert (found["verdict"], found["matched"], found["changes"]) == ("inconclusive", 10, ["epochs 5 (was 21)"])

@@ -1,0 +1,170 @@
+"""What tutorials do, through the public API."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from conftest import TINY, edited, write
+from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+import repro
+from repro import Data, Experiment, Fit, Keras, catalogue
+from repro.data import Split
+from repro.training.step import Step
+
+keras = Keras("3")
+X = torch.linspace(-1, 1, 10)[:, None]
+Y = 2 * X[:, 0] + 1
+FROZEN = partial(torch.optim.SGD, lr=0)
+
+
+def unit():
+    return keras.initialised(nn.Linear(1, 1), "ones")
+
+
+def outcome(**settings):
+    defaults = {"model": unit, "data": (X, Y), "loss": keras.loss("mse"), "optimizer": keras.optimizer("sgd")}
+    return repro.run(Experiment(Fit(**defaults | settings))).experiments[0]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        (X.numpy().astype("float64"), Y.numpy()),
+        (X.tolist(), Y.tolist()),
+        TensorDataset(X, Y),
+        list(zip(X, Y, strict=True)),
+    ],
+    ids=["arrays", "lists", "data set", "pairs"],
+)
+def test_every_form_of_data_gives_the_same(data):
+    assert outcome(data=data, batch_size=3).final == outcome(batch_size=3).final
+
+
+def test_each_batch_counts_by_its_size():
+    assert outcome(optimizer=FROZEN, batch_size=3).final["loss"] == pytest.approx((X + 1).square().mean().item())
+
+
+def test_validation_takes_the_last_rows_and_the_test_set_comes_after():
+    final = outcome(optimizer=FROZEN, data=Data((X, Y), test=(X[:1], Y[:1] + 3)), validation_split=0.25).final
+    errors = (X + 1).square()
+    assert final == pytest.approx(
+        {"loss": errors[:7].mean().item(), "val_loss": errors[7:].mean().item(), "test_loss": 9}
+    )
+
+
+def test_the_penalty_is_in_every_loss_and_own_metrics_are_measured():
+    final = outcome(
+        optimizer=FROZEN,
+        data=Data((X, X), validation=(X, X)),
+        penalty=lambda model: 0.5 * model.weight.square().sum(),
+        metrics={"size": lambda outputs, targets: outputs.abs()},
+    ).final
+    size = X.abs().mean().item()
+    assert final == pytest.approx({"loss": 0.5, "val_loss": 0.5, "size": size, "val_size": size})
+
+
+@pytest.mark.parametrize(
+    ("loss", "model"),
+    [
+        (keras.loss("binary_crossentropy"), unit),
+        (nn.BCEWithLogitsLoss(), unit),
+        (nn.BCELoss(), lambda: nn.Sequential(unit(), nn.Sigmoid())),
+    ],
+)
+def test_binary_accuracy(loss, model):
+    assert outcome(model=model, data=(X, (X > 0.2).float()), loss=loss, optimizer=FROZEN).final[
+        "accuracy"
+    ] == pytest.approx(0.9)
+
+
+def test_dropout_is_on_in_every_epoch_and_off_in_validation():
+    found = outcome(model=lambda: nn.Sequential(unit(), nn.Dropout(1.0)), data=Data((X, X), test=(X, X)), epochs=2)
+    assert [min(curve.median) > 0 for curve in found.curves] == [True, False]
+
+
+def test_a_random_transform_is_drawn_anew_each_epoch():
+    class Noisy(Dataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            return X[index] + np.random.normal(), Y[index]
+
+    assert len(set(outcome(data=Noisy(), optimizer=FROZEN, epochs=3).curves[0].median)) == 3
+
+
+def test_a_model_that_views_its_images_still_trains():
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Conv2d(2, 3, 3), nn.Linear(12, 1)
+
+        def forward(self, x):
+            return self.last(self.first(x).view(len(x), -1))
+
+    assert math.isfinite(outcome(model=Viewing, data=(torch.ones(10, 2, 4, 4), Y)).final["loss"])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((X, Y[:5]), "one target for each input"),
+        ((X, ["a"] * 10), "array of numbers"),
+        (DataLoader(TensorDataset(X, Y)), "not DataLoader"),
+        ((X, X.expand(10, 3)), "for targets of shape (10, 3)"),
+    ],
+)
+def test_unusable_data_is_named(data, message):
+    found = outcome(data=data)
+    assert found.verdict == "failed" and message in found.reason
+
+
+def test_a_seed_decides_the_numbers_and_the_callers_state_is_kept():
+    file, state, threads = write("tiny.py", TINY), torch.get_rng_state(), torch.get_num_threads()
+    first, again, other = (repro.run(file, seed=seed, threads=1)["tiny"].final for seed in (1, 1, 2))
+    assert first == again != other
+    assert torch.equal(state, torch.get_rng_state()) and torch.get_num_threads() == threads
+
+
+def test_saved_weights_load_into_the_model():
+    run = repro.run("manual_gradient", save_weights=True)
+    assert torch.load(run.folder / "manual_gradient" / "seed-0.pt")["weight"].item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", catalogue.built_in())
+def test_a_step_keeps_everything_on_the_datas_device(name):
+    """Fake tensors refuse to mix devices, as real ones on a GPU do."""
+    for fit in catalogue.load(catalogue.built_in()[name]).experiment.fits:
+        data = fit.data() if callable(fit.data) else Data(fit.data)
+        rows = Split.of(data.train, data.scale).rows(0, 2).to(torch.device("meta"))
+        step = Step(fit, rows)
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            figures = step.score(rows.inputs, rows.targets)[1]
+        assert figures.is_meta and step(rows.inputs, rows.targets).is_meta
+        assert all(tensor.is_meta for tensor in step.state() if tensor.dim())
+
+
+@pytest.mark.cuda
+def test_cuda_is_the_default_and_is_true_float32():
+    def error(outputs, targets):
+        kernel = torch.randn(64, 64, 3, 3, device=outputs.device)
+        convolved, product = nn.functional.conv2d(kernel, kernel), kernel.flatten(1) @ kernel.flatten(1).T
+        exact = kernel.flatten(1).double() @ kernel.flatten(1).double().T
+        return torch.maximum((convolved[..., 0, 0] - exact).abs().max(), (product - exact).abs().max())
+
+    found = outcome(metrics={"error": error})
+    assert found.hardware == torch.cuda.get_device_name() and found.final["error"] < 2e-3  # TF32 gives about 5e-2
+
+
+def test_an_error_points_at_the_users_line(cli):
+    write("loading.py", edited(TINY, 'Keras("3")', "Keras(three)"))
+    write("training.py", edited(TINY, "x = torch.randn(200, 3)", "x = 1 / 0"))
+    write("syntax.py", "\n\nexperiment = (")
+    assert "loading.py:6: NameError" in cli("run", "loading.py").err
+    assert "syntax.py:3: SyntaxError" in cli("run", "syntax.py").err
+    assert "training.py:9: ZeroDivisionError" in cli("run", "training.py").out

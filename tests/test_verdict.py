@@ -1,0 +1,208 @@
+"""The rules, on made-up measurements and on the original frameworks' own runs."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import structs
+
+from repro import References, Threshold
+from repro.measurements import FitMeasurements, Hyperparameters, Key, Layer, Measurements, Structure
+from repro.references import Column, Figure, Spread
+from repro.verdict.digits import half_units
+from repro.verdict.judge import judge
+from repro.verdict.movement import movements
+from repro.verdict.structure import structure_checks
+
+MLP = References.beside(ROOT / "experiments" / "fashion_mlp.py")
+CURVE, STD = np.array([1.0, 0.7, 0.5, 0.4, 0.35]), 0.02
+
+
+def run(seed=0, untrained=2.3, **curves):
+    structure = Structure([], [], 0, 0, {"train": (60000, 1), "val": (10000, 1)}, "float32")
+    curves = {name: list(curve) for name, curve in curves.items()}
+    fit = FitMeasurements(
+        Hyperparameters(5, 1, 0.1, "SGD", "mse"), structure, "", curves, untrained={"loss": untrained}
+    )
+    return Measurements(seed, 0, fits=[fit])
+
+
+def draws(random, count, shift=0.0, std=STD):
+    """Curves whose epochs are correlated, as real ones are, shifted by so many standard deviations."""
+    noise = 0.8 * random.normal(size=(count, 1)) + 0.6 * random.normal(size=(count, len(CURVE)))
+    return CURVE * np.exp(std * (noise + shift))
+
+
+def runs(curves):
+    return [run(seed, loss=curve) for seed, curve in enumerate(curves)]
+
+
+def printed(curve=CURVE, spread=None):
+    figures = [Figure("loss", f"{value:.4f}", epoch=epoch) for epoch, value in enumerate(curve, 1)]
+    if spread is None:
+        return References(figures=figures)
+    columns = [Column([figure.key], list(values)) for figure, values in zip(figures, spread.T, strict=True)]
+    return References(figures=figures, spread=Spread("a test", True, list(range(len(spread))), columns))
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def references(random):
+    return printed(spread=draws(random, 120))
+
+
+@pytest.mark.parametrize(
+    ("texts", "units"),
+    [
+        (["16.4883", "0.0011", "9.8120e-04"], [1e-4, 1e-4, 1e-8]),
+        (["13.1854", "0.0847", "0.000173872", "8.8825e-06", "1.42126e-06", "0.0"], [1e-4, 1e-7, 1e-9, 1e-11, 1e-11, 0]),
+        (["1.33680451", "1."], [1e-8, 1e-8]),
+        (["0.0000", "0.5000", "nan"], [1e-4, 1e-4, 0]),
+    ],
+)
+def test_dropped_zeros_do_not_loosen_a_figure(texts, units):
+    assert half_units(texts) == pytest.approx([unit / 2 for unit in units], abs=0)
+
+
+@given(st.lists(st.floats(1e-12, 1e6), min_size=1), st.sampled_from(["{:.4f}", "{:.6g}", "{:.4e}", "{:.9f}"]))
+def test_a_printed_series_allows_its_true_values(values, form):
+    texts = [form.format(value) for value in values]
+    for value, text, unit in zip(values, texts, half_units(texts), strict=True):
+        assert abs(float(text) - value) <= unit * (1 + 1e-9) + 1e-15 * value
+
+
+@pytest.mark.parametrize(
+    ("measured", "verdict", "reason"),
+    [
+        (run(loss=CURVE), "reproduced", ""),
+        (run(loss=CURVE * [1, 1, 2, 2, 2]), "differs", "loss, epoch 3 is 1, and the source has 0.5000: off by +0.5"),
+        (run(loss=[*CURVE[:4], math.nan]), "differs", "epoch 5 is nan"),
+        (run(loss=[*CURVE, math.inf]), "differs", "NaN or inf"),
+        (run(loss=CURVE[:4]), "inconclusive", "ended before loss, epoch 5"),
+        (run(mae=CURVE), "inconclusive", "was not measured"),
+        (Measurements(0, 0, error="boom"), "failed", "boom"),
+    ],
+)
+def test_verdicts(references, measured, verdict, reason):
+    outcome = judge("x", [measured], references)
+    assert outcome.verdict == verdict and reason in outcome.reason
+
+
+def test_nothing_to_check_or_a_printed_nan_is_never_reproduced():
+    assert judge("x", [run(loss=CURVE)], References()).verdict == "inconclusive"
+    for deterministic in (False, True):
+        assert judge("x", runs([[math.nan]] * 9), printed([math.nan]), (), deterministic).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("threshold", "verdict"),
+    [
+        (Threshold("accuracy", at_least=0.85), "differs"),
+        (Threshold("accuracy", at_least=0.85, epoch="best"), "reproduced"),
+        (Threshold("accuracy", at_most=0.85), "reproduced"),
+        (Threshold("val_accuracy", at_least=0), "inconclusive"),
+        (Threshold("accuracy", at_least=0, fit=2), "inconclusive"),
+    ],
+)
+def test_thresholds_alone(threshold, verdict):
+    assert judge("x", [run(accuracy=[0.5, 0.9, 0.8])], References(), [threshold]).verdict == verdict
+
+
+def test_each_original_run_passes_against_the_others():
+    verdicts = Counter()
+    for index in range(len(MLP.spread.seeds)):
+        curves = {}
+        for column in MLP.spread.columns:
+            curves.setdefault(column.keys[0].metric, []).append(column.values[index])
+        others = [Column(column.keys, list(np.delete(column.values, index))) for column in MLP.spread.columns]
+        spread = structs.replace(MLP.spread, seeds=MLP.spread.seeds[1:], columns=others)
+        verdicts[judge("x", [run(**curves)], structs.replace(MLP, spread=spread)).verdict] += 1
+    assert verdicts["reproduced"] >= 119
+
+
+@pytest.mark.parametrize("seeds", [1, 2, 10, 100, 1000])
+@pytest.mark.parametrize("shift", [0, 0.8, -0.8])
+def test_more_seeds_are_never_flakier(random, references, seeds, shift):
+    trials = min(100, 2000 // seeds)
+    failures = sum(
+        judge("x", runs(draws(random, seeds, shift)), references).verdict != "reproduced" for _ in range(trials)
+    )
+    assert failures <= trials / 100
+
+
+def test_more_seeds_are_sharper(references):
+    shifted = CURVE * math.exp(2 * STD)
+    assert [judge("x", runs([shifted] * seeds), references).verdict for seeds in (1, 30)] == ["reproduced", "differs"]
+
+
+def test_one_bad_seed_in_a_hundred(random, references):
+    curves = [*draws(random, 99), CURVE * 5]
+    assert judge("x", runs(curves), references).verdict == "reproduced"
+    assert judge("x", runs(curves), printed()).verdict == "reproduced"
+    assert judge("x", runs(curves), printed(CURVE * 1.2)).verdict == "differs"  # it has not opened the range
+    assert judge("x", runs([*curves[:99], CURVE * math.nan]), references).verdict == "inconclusive"
+
+
+def test_with_no_spread_the_printed_figures_are_on_trial(random):
+    assert "--seeds 20" in judge("x", runs(draws(random, 3)), printed()).reason
+    assert judge("x", runs(draws(random, 20)), printed()).verdict == "reproduced"
+    assert judge("x", runs(draws(random, 20, shift=10)), printed()).verdict == "differs"
+    wide = judge("x", runs(draws(random, 20, std=0.6)), printed())
+    assert wide.verdict == "inconclusive" and "anything would pass" in wide.reason
+
+
+def test_a_spread_of_another_experiment_proves_nothing(random):
+    outcome = judge("x", [run(loss=CURVE)], printed(CURVE * 2, spread=draws(random, 50)))
+    assert outcome.verdict == "inconclusive" and "outside the spread" in outcome.reason
+
+
+def test_a_validation_spike_passes_and_a_steady_offset_does_not():
+    typical = {}
+    for column in MLP.spread.columns:
+        typical.setdefault(column.keys[0].metric, []).append(np.median(column.values))
+    spike = typical | {"val_accuracy": [*typical["val_accuracy"][:4], 0.716]}
+    offset = typical | {"val_accuracy": [0.716] * 5}
+    assert [judge("x", [run(**curves)], MLP).verdict for curves in (spike, offset)] == ["reproduced", "differs"]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "shift", "spread", "status"),
+    [
+        (10, 0, False, "same"),
+        (10, 4, False, "moved"),
+        (1, 0, False, "unknown"),
+        (1, 0, True, "same"),
+        (1, 12, True, "moved"),
+    ],
+)
+def test_movement(random, references, seeds, shift, spread, status):
+    pair = [judge("x", runs(draws(random, seeds, by)), references if spread else References()) for by in (0, shift)]
+    assert [movement.status for movement in movements([pair])] == [status]
+
+
+def test_a_summary_row_may_be_several_layers_or_a_function():
+    rows = [Layer("s", "SeparableConv2D", (8, 8, 4), 30), Layer("p", "MaxPooling2D", (4, 4, 4), 0)]
+    layers = [Layer("0", "Conv2d", (2, 8, 8), 18), Layer("1", "Conv2d", (4, 8, 8), 12)]
+    ours = Structure(layers, [(2, 8, 8), (4, 8, 8), (4, 4, 4)], 30, 0, {}, "float32")
+
+    def misses(structure):
+        return [c.label for c in structure_checks(References(layers=rows), [structure]) if c.status != "ok"]
+
+    assert misses(ours) == []
+    assert misses(structs.replace(ours, shapes=ours.shapes[:2])) == ["p shape"]
+    assert misses(structs.replace(ours, layers=[*layers, Layer("2", "Linear", (1,), 5)])) == [
+        "params of further layers"
+    ]
+
+
+def test_the_cnns_late_figures_share_the_end_of_epoch_spread():
+    columns = References.beside(ROOT / "experiments" / "mnist_cnn.py").spread.columns
+    assert [Key("loss", 1, 1), Key("loss", 1, 1, 59994)] in [column.keys for column in columns]
