@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from typing import get_args
 
 from repro.errors import ReproError
 from repro.measurements import Reading
@@ -37,7 +38,7 @@ def possible_readings(release: str) -> set[Reading]:
     tensorflow, major, minor, _ = _parse(release)
     family = family_of(release)
     if family is Family.TF_2_0:
-        return {"mean of batch means", "halfway to last batch", "mean of running means"}
+        return set(get_args(Reading))
     if family is Family.KERAS_3 and (tensorflow or minor is None or (major, minor) <= (3, 10)):
         return {"mean of running means"}
     return set()

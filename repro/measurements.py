@@ -10,7 +10,9 @@ CodePath = Literal["eager", "compiled", "cuda-graph"]
 Pace = Literal["auto", "eager", "fast", "pinned"]
 
 # Some releases print something other than the true mean. See docs/keras.md.
-Reading = Literal["mean of running means", "mean of batch means", "halfway to last batch"]
+Reading = Literal[
+    "mean of running means", "mean of batch means", "mean of batch means but the last", "halfway to last batch"
+]
 
 
 class Key(Struct, frozen=True, omit_defaults=True):

@@ -23,7 +23,7 @@ class Figure(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     fit: Counted = 1
     epoch: Counted | None = None
     sample: Annotated[int, Meta(ge=0)] | None = None
-    reading: Reading | None = None  # what the release may have printed in place of the true mean
+    readings: tuple[Reading, ...] = ()  # what the release may have printed in place of the true mean
 
     def __post_init__(self) -> None:
         float(self.text)

@@ -155,9 +155,10 @@ def test_resume_refuses_other_data_and_retries_nothing_that_finished(cli):
 
 
 def test_a_saved_spread_lets_one_seed_decide(cli):
-    port = edited(TINY, "    thresholds=", "    references=References.beside(__file__),\n    thresholds=")
-    curve = repro.run(write("source.py", TINY), seed=99).experiments[0].curves[0].median
-    write("log.txt", "".join(f"Epoch {n}/4\n5/5 - 0s - loss: {loss:.4f}\n" for n, loss in enumerate(curve, 1)))
+    source = edited(TINY, "epochs=4", "epochs=16")  # long enough for the luck of the start to fade
+    port = edited(source, "    thresholds=", "    references=References.beside(__file__),\n    thresholds=")
+    curve = repro.run(write("source.py", source), seed=99).experiments[0].curves[0].median
+    write("log.txt", "".join(f"Epoch {n}/16\n5/5 - 0s - loss: {loss:.4f}\n" for n, loss in enumerate(curve, 1)))
     cli("import", "log.txt", "--to", "port.py")
     write("port.py", port)
     assert repro.run("port.py").verdict == "inconclusive"

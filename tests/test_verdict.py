@@ -9,6 +9,7 @@ from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
+from scipy.stats import binom
 
 from repro import References, Threshold
 from repro.measurements import FitMeasurements, Hyperparameters, Key, Layer, Measurements, Structure
@@ -130,12 +131,13 @@ def test_each_original_run_passes_against_the_others():
 
 @pytest.mark.parametrize("seeds", [1, 2, 10, 100, 1000])
 @pytest.mark.parametrize("shift", [0, 0.8, -0.8])
-def test_more_seeds_are_never_flakier(random, references, seeds, shift):
-    trials = min(100, 2000 // seeds)
-    failures = sum(
-        judge("x", runs(draws(random, seeds, shift)), references).verdict != "reproduced" for _ in range(trials)
+def test_more_seeds_are_never_flakier(random, seeds, shift):
+    trials = min(400, 5000 // seeds)
+    outcomes = (
+        judge("x", runs(draws(random, seeds, shift)), printed(spread=draws(random, 120))) for _ in range(trials)
     )
-    assert failures <= trials / 100
+    # As many failures as a rate of 1% explains, at most.
+    assert sum(outcome.verdict != "reproduced" for outcome in outcomes) <= binom.ppf(0.95, trials, 0.01)
 
 
 def test_more_seeds_are_sharper(references):

@@ -46,7 +46,8 @@ def _shards(matrix: Tensor, most: int) -> Tensor:
 
     BLAS shares a product out in its own way, and fetching from another core can cost more than the arithmetic.
     """
-    return matrix.unflatten(0, (max(count for count in range(1, most + 1) if len(matrix) % count == 0), -1))
+    count = max(count for count in range(1, most + 1) if len(matrix) % count == 0)
+    return torch.unflatten(matrix, 0, (count, -1))
 
 
 def _times(rows: Tensor, matrix: Tensor) -> Tensor:

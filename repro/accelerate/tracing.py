@@ -4,7 +4,7 @@ import io
 import pickle
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -106,13 +106,16 @@ class _NoPeeking(TorchFunctionMode):
 
 
 @contextmanager
-def _as_if_compiling() -> Iterator[None]:
-    """torch's optimisers then keep their step counts in tensors."""
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
-    try:
+def _as_if_compiling(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Under the two flags that torch.compile sets, torch's optimisers keep their step counts in tensors."""
+    with ExitStack() as undo:
+        undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler._is_compiling_flag)
+        torch.compiler._is_compiling_flag = True
+        for group in optimizer.param_groups:
+            if "capturable" in group:
+                undo.callback(group.update, capturable=group["capturable"])
+                group["capturable"] = True
         yield
-    finally:
-        torch.compiler._is_compiling_flag = before
 
 
 def _trace_once(step: Traceable, inputs: Tensor, targets: Tensor, rewrites: Decompositions) -> Trace:
@@ -122,7 +125,7 @@ def _trace_once(step: Traceable, inputs: Tensor, targets: Tensor, rewrites: Deco
 
     tensors = step.state()
     try:
-        with _as_if_compiling():
+        with _as_if_compiling(step.optimizer):
             module = make_fx(run, decomposition_table=rewrites)(*tensors, inputs.clone(), targets.clone())
     except Untraceable:
         raise
@@ -144,7 +147,7 @@ def _trace_once(step: Traceable, inputs: Tensor, targets: Tensor, rewrites: Deco
         elif getattr(node.target, "namespace", None) == "profiler":
             graph.erase_node(node)
     graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments
-    graph.output_node().args = (tuple(graph.output_node().args[0]),)
+    graph.output_node().args = (tuple(graph.output_node().all_input_nodes),)
     graph.eliminate_dead_code()
     return Trace(fx.GraphModule(torch.nn.Module(), graph), tensors)
 

@@ -67,13 +67,15 @@ class Probe:
     @cached_property
     def model_calls(self) -> list[str]:
         model, inputs = self.untrained.model, self.untrained.scaled(self.inputs)
-        with torch.no_grad(), Calls() as calls:
+        calls = Calls()
+        with torch.no_grad(), calls:
             model(inputs)
         return calls.names
 
     @cached_property
     def loss_calls(self) -> list[str]:
         outputs, targets = self.outputs, self.targets
-        with Calls() as calls:
+        calls = Calls()
+        with calls:
             self.fit.loss(outputs, targets)
         return calls.names

@@ -62,15 +62,18 @@ def _figures(metric: str, text: str, epoch: int | None, bar: str | None) -> Iter
     if text.endswith("%"):
         text = f"{Decimal(text[:-1]).scaleb(-2):f}"
     if metric not in _NOT_FIGURES and epoch != 0:
-        yield Figure(metric, text, epoch=epoch, reading=_reading(metric, bar))
+        yield Figure(metric, text, epoch=epoch, readings=tuple(_readings(metric, epoch, bar)))
 
 
-def _reading(metric: str, bar: str | None) -> Reading | None:
+def _readings(metric: str, epoch: int | None, bar: str | None) -> Iterator[Reading]:
     if (bar == "3" and not metric.startswith("val_")) or (bar == "steps" and not metric.startswith(("val_", "test_"))):
-        return "mean of running means"
-    if (bar, metric) == ("dataset", "loss"):
-        return "mean of batch means"
-    return "halfway to last batch" if (bar, metric) == ("N/1", "test_loss") else None
+        yield "mean of running means"
+    if bar in ("dataset", "steps") and metric in ("loss", "test_loss"):
+        # TensorFlow 2.0 knows how long an epoch is only if it was told, or after the first one.
+        known = epoch is not None and (bar == "dataset" or epoch > 1)
+        yield "mean of batch means but the last" if known else "mean of batch means"
+    if bar == "N/1" and metric == "test_loss":
+        yield "halfway to last batch"
 
 
 def _evaluation(printout: Printout, number: int) -> Iterator[Figure]:

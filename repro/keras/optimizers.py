@@ -75,6 +75,8 @@ class Optimizer:
                 return optim.SGD(parameters, lr, momentum, nesterov=bool(settings["nesterov"] and momentum))
             case "adam" | "adamw":
                 return updates.Adam(parameters, lr, betas, eps)
+            case "nadam" if self.keras.family is Family.KERAS_2_15:
+                return updates.NAdam(parameters, lr, betas, eps)
             case "nadam":
                 return optim.NAdam(parameters, lr, betas, eps, momentum_decay=1.0 if modern else 0.004)
             case "rmsprop" if modern or momentum:

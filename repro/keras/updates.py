@@ -1,4 +1,4 @@
-"""The two update rules that no stock torch optimiser has."""
+"""The update rules that no stock torch optimiser has."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,13 +18,38 @@ class Adam(Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group, weights, gradients, (means, squares) in _groups(self, "mean", "square"):
             beta_1, beta_2 = group["betas"]
-            # A tensor, so that a traced step keeps counting.
-            count = self.state[weights[0]].setdefault("step", weights[0].new_zeros((), dtype=torch.float64)).add_(1)
+            count = _counted(self, weights[0])
             rate = (group["lr"] * (1 - beta_2**count).sqrt() / (1 - beta_1**count)).float()
             for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
                 mean.lerp_(gradient, 1 - beta_1)
                 square.mul_(beta_2).addcmul_(gradient, gradient, value=1 - beta_2)
                 weight.addcmul_(mean / square.sqrt().add_(group["eps"]), rate, value=-1)
+
+
+class NAdam(Optimizer):
+    """Keras 2.11 to 2.15, in `fit`. It means to extend the product of momenta once a step, and does so for each weight.
+
+    The Python counter that should prevent this is frozen when the step is traced, and so skips each weight only once.
+    """
+
+    def __init__(self, params: ParamsT, lr: float, betas: tuple[float, float], eps: float) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group, weights, gradients, (means, squares) in _groups(self, "mean", "square"):
+            (beta_1, beta_2), shared = group["betas"], self.state[weights[0]]
+            count = _counted(self, weights[0])
+            product = shared.setdefault("product", torch.ones_like(count))
+            now, following = (beta_1 * (1 - 0.5 * 0.96 ** (count + ahead)) for ahead in (0, 1))
+            for place, (weight, gradient, mean, square) in enumerate(
+                zip(weights, gradients, means, squares, strict=True)
+            ):
+                product.mul_(torch.where(count == len(weights) + place, 1, now))
+                mean.lerp_(gradient, 1 - beta_1)
+                square.mul_(beta_2).addcmul_(gradient, gradient, value=1 - beta_2)
+                ahead = mean * (following / (1 - product * following)) + gradient * ((1 - now) / (1 - product))
+                weight.addcdiv_(ahead, (square / (1 - beta_2**count)).sqrt_().add_(group["eps"]), value=-group["lr"])
 
 
 class RMSprop(Optimizer):
@@ -40,6 +65,12 @@ class RMSprop(Optimizer):
                 square.mul_(group["alpha"]).addcmul_(gradient, gradient, value=1 - group["alpha"])
                 velocity.mul_(group["momentum"]).addcmul_(gradient, (square + group["eps"]).rsqrt_(), value=group["lr"])
                 weight.sub_(velocity)
+
+
+def _counted(optimizer: Optimizer, weight: Tensor) -> Tensor:
+    """This step's number, from 1. It is a tensor, so that a traced step keeps counting."""
+    count: Tensor = optimizer.state[weight].setdefault("step", weight.new_zeros((), dtype=torch.float64))
+    return count.add_(1)
 
 
 def _groups(

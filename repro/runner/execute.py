@@ -121,8 +121,8 @@ def _as_printed(item: Loaded) -> References:
     references, keras = item.experiment.references, item.experiment.keras
     if not keras:
         return references
-    possible = {None, *possible_readings(keras.release)}
-    figures = [f if f.reading in possible else structs.replace(f, reading=None) for f in references.figures]
+    possible = possible_readings(keras.release)
+    figures = [structs.replace(f, readings=tuple(r for r in f.readings if r in possible)) for f in references.figures]
     return structs.replace(references, figures=figures)
 
 

@@ -115,7 +115,7 @@ def _train_fit(
     fit = replace(fit, epochs=settings.epochs or fit.epochs, batch_size=settings.batch_size or fit.batch_size)
     seed_everything(measurements.seed)
     step = Step(fit, data.train, quantities(experiment, number), settings.lr)
-    wanted = [(figure.key, figure.reading) for figure in experiment.references.figures if figure.fit == number]
+    wanted = [figure for figure in experiment.references.figures if figure.fit == number]
     recorder = Recorder(step, data, number, wanted, experiment.deterministic)
     start = only_weight(step)
     measured = train(step, data, recorder, job.paces[index], report)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from repro.data import Splits, as_tensor
 from repro.measurements import FitMeasurements, Key, Point, Reading
+from repro.references import Figure
 from repro.training.rounding import rounding_allowance
 from repro.training.step import Step
 from repro.training.structure import structure_of
@@ -14,24 +15,32 @@ from repro.training.structure import structure_of
 RUNNING_MEANS = 50
 KERAS_BATCH = 32  # `evaluate` uses it whatever `fit` was given
 
-Wanted = Iterable[tuple[Key, Reading | None]]
+# Each from the batches' figures and the running means.
+_READINGS: dict[Reading, Callable[[Tensor, Tensor], Tensor]] = {
+    # The bar is updated once more when the epoch ends, so the last mean counts twice.
+    "mean of running means": lambda rows, means: (means.sum(0) + means[-1]) / (len(means) + 1),
+    "mean of batch means": lambda rows, means: rows.mean(0),
+    # The epoch's true mean stands in for the last batch.
+    "mean of batch means but the last": lambda rows, means: (rows[:-1].sum(0) + means[-1]) / len(rows),
+    "halfway to last batch": lambda rows, means: (means[-1] + rows[-1]) / 2,
+}
 
 
 class Recorder:
     """Keeps each epoch's figures, and whatever else is `wanted`: a mid-epoch mean, or another reading of one."""
 
-    def __init__(self, step: Step, data: Splits, number: int, wanted: Wanted, deterministic: bool) -> None:
+    def __init__(self, step: Step, data: Splits, number: int, wanted: Iterable[Figure], deterministic: bool) -> None:
         self.step, self.data, self.number, self.deterministic = step, data, number, deterministic
-        self.wanted: dict[int | None, list[tuple[Key, Reading | None]]] = defaultdict(list)
-        for key, reading in wanted:
-            self.wanted[key.epoch].append((key, reading))
+        self.wanted: dict[int | None, list[Figure]] = defaultdict(list)
+        for figure in wanted:
+            self.wanted[figure.epoch].append(figure)
         structure = structure_of(step, data)
         self.measured = FitMeasurements(step.hyperparameters(), structure, data.checksum, watched=list(step.fit.watch))
         self.steps_done = 0
 
     def before_epoch(self, epoch: int) -> None:
         if not self.step.fit.loss_after_update:
-            self._note_rounding(key for key, _ in self.wanted.get(epoch, ()) if key.metric in self.step.names)
+            self._note_rounding(f for f in self.wanted.get(epoch, ()) if f.metric in self.step.names)
 
     def after_epoch(self, epoch: int, rows: Tensor) -> None:
         step, measured, size = self.step, self.measured, self.step.fit.batch_size
@@ -50,55 +59,46 @@ class Recorder:
             measured.curves.setdefault(name, []).append(value)
 
         wanted = self.wanted.get(epoch, [])
-        for key, reading in wanted:
-            if key.metric not in step.names:
-                continue
-            if key.sample and key.sample <= len(self.data.train):
-                measured.points.append(Point(key, step.named(means[(key.sample - 1) // size])[key.metric]))
-            elif reading:
-                averaged = means if reading == "mean of running means" else rows.double()
-                self._note_reading(reading, key, step.named(averaged.mean(0))[key.metric])
-        self._note_rounding(key for key, _ in wanted if step.fit.loss_after_update or key.metric not in step.names)
+        for figure in wanted:
+            if figure.metric in step.names and figure.sample and figure.sample <= len(self.data.train):
+                measured.points.append(Point(figure.key, step.named(means[(figure.sample - 1) // size])[figure.metric]))
+            elif figure.metric in step.names:
+                self._note_readings(figure, rows, means)
+        self._note_rounding(f for f in wanted if step.fit.loss_after_update or f.metric not in step.names)
 
     def after_training(self) -> FitMeasurements:
         step, measured, test = self.step, self.measured, self.data.test
         wanted = self.wanted.get(None, [])
         if test and test is not self.data.val:
             evaluation = step.evaluate(test)
-        elif test and any(key.held_out for key, _ in wanted):
+        elif test and any(figure.key.held_out for figure in wanted):
             evaluation = {name: measured.curves[f"val_{name}"][-1] for name in step.names}
         else:
             evaluation = {}
         measured.points += [Point(Key(f"test_{name}", self.number), value) for name, value in evaluation.items()]
-        for key, reading in wanted:
-            if test and reading and key.quantity in evaluation:
-                self._note_reading(reading, key, self._evaluation_bar(reading, evaluation)[key.quantity])
+        if test and (barred := [f for f in wanted if f.readings and f.key.quantity in evaluation]):
+            rows = step.batch_figures(test, KERAS_BATCH)
+            for figure in barred:
+                self._note_readings(figure, rows, step.running_means(rows, KERAS_BATCH, len(test)))
         if step.fit.predict is not None:
             step.model.eval()
             predictions = enumerate(self._predictions().tolist())
             measured.points += [Point(Key("prediction", self.number, sample=i), value) for i, value in predictions]
-        self._note_rounding(key for key, _ in wanted)
+        self._note_rounding(wanted)
         return measured
-
-    def _evaluation_bar(self, reading: Reading, evaluation: dict[str, float]) -> dict[str, float]:
-        assert self.data.test
-        rows = self.step.batch_figures(self.data.test, KERAS_BATCH)
-        if reading == "halfway to last batch":
-            return {name: (evaluation[name] + last) / 2 for name, last in self.step.named(rows[-1]).items()}
-        if reading == "mean of running means":
-            rows = self.step.running_means(rows, KERAS_BATCH, len(self.data.test))
-        return self.step.named(rows.double().mean(0))
 
     def _predictions(self) -> Tensor:
         inputs = as_tensor(self.step.fit.predict).to(self.data.train.inputs)
         outputs: Tensor = self.step.model(self.step.scaled(inputs))
         return outputs.flatten()
 
-    def _note_reading(self, reading: Reading, key: Key, value: float) -> None:
-        self.measured.readings.setdefault(reading, []).append(Point(key, value))
+    def _note_readings(self, figure: Figure, rows: Tensor, means: Tensor) -> None:
+        for reading in figure.readings:
+            value = self.step.named(_READINGS[reading](rows.cpu().double(), means))[figure.key.quantity]
+            self.measured.readings.setdefault(reading, []).append(Point(figure.key, value))
 
-    def _note_rounding(self, keys: Iterable[Key]) -> None:
-        for key in keys if self.deterministic else ():
+    def _note_rounding(self, figures: Iterable[Figure]) -> None:
+        for key in [figure.key for figure in figures] if self.deterministic else ():
             if figure := self._live_figure(key):
                 self.step.model.eval()
                 self.measured.rounding.append(Point(key, rounding_allowance(self.step.model, figure, self.steps_done)))

@@ -119,7 +119,7 @@ class Step:
             return
         self.outputs(inputs)  # gives lazy layers their weights, and lets the model's own errors through
         try:
-            self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.model.to(memory_format=torch.channels_last)
             self.outputs(inputs)
         except RuntimeError:
             for weight in self.model.parameters():

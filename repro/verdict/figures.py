@@ -31,7 +31,7 @@ class Figures:
         """One value for each seed, of the figures that every seed measured."""
         found = {}
         for figure in self.references.figures:
-            reading = figure.reading if self.reading and self._applies(figure) else None
+            reading = next(filter(self._applies, figure.readings), None)
             values = [run.value(figure.key, reading) for run in self.runs]
             if None not in values:
                 found[figure.key] = np.array(values, dtype=np.float64)
@@ -106,7 +106,7 @@ class Figures:
         own = not all(key in self.spread for key in keys)
         runs = ours if own else trend([self.spread[key] for key in keys], axis=0)
         seeds, tail = 1 if own else len(self.runs), LONG_TAIL if key.held_out else SHORT_TAIL
-        low, high = allowed_range(key, runs, seeds, checks=len(self._trends), grain=self.grain(key), tail=tail)
+        low, high = allowed_range(key, runs, seeds, checks=2 * len(self._trends), grain=self.grain(key), tail=tail)
         check = Check("trend", name, "unjudged", f"{printed:.4g}", low=low, high=high, key=key)
         return self._settle(check, ours, printed, own)
 
@@ -126,15 +126,16 @@ class Figures:
     def _range(self, key: Key, runs: Array, seeds: int) -> tuple[float, float]:
         # An epoch may be thrown far off only where a trend check holds its series tight.
         tail = LONG_TAIL if (key.fit, key.held_out, key.quantity) in self._held_tight else math.inf
-        checks = len(self.references.figures)
+        checks = len(self.references.figures) * (2 if self._trends else 1)  # trends have half of the false alarms
         return allowed_range(key, runs, seeds, checks=checks, grain=self.grain(key), tail=tail)
 
     def _judged_by_own_seeds(self, key: Key) -> bool:
         return len(self.runs) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())
 
-    def _applies(self, figure: Figure) -> bool:
-        """The bar that averages is one habit of a release. Its other habits come with the true running mean."""
-        return (figure.reading == "mean of running means") == (self.reading == "mean of running means")
+    def _applies(self, reading: Reading) -> bool:
+        """The other readings are all TensorFlow 2.0's, and so come together."""
+        averaging = "mean of running means"
+        return self.reading is not None and (reading == averaging) == (self.reading == averaging)
 
     def _is_last(self, key: Key | None) -> bool:
         return key is not None and (key.epoch is None or key == self._series[key.fit, key.metric][-1].key)

@@ -34,7 +34,7 @@ def _readings(references: References) -> list[Reading | None]:
     """A log seldom names its release, so each thing that the release may have printed gets a hearing."""
     if references.spread:
         return [references.spread.reading]
-    return [None, *sorted({figure.reading for figure in references.figures if figure.reading})]
+    return [None, *sorted({reading for figure in references.figures for reading in figure.readings}, key=len)]
 
 
 def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outcome:

@@ -35,10 +35,12 @@ class Scale:
         return cls("log" if worse > 0 and runs.min() > 0 else "plain", worse)
 
     def onto(self, values: ArrayLike) -> Array:
-        values = np.asarray(values, dtype=np.float64)
+        scaled = np.asarray(values, dtype=np.float64)
         if self.kind == "log":
-            return np.log(values.clip(min=1e-300))
-        return np.arcsin(np.sqrt(values.clip(0, 1))) if self.kind == "share" else values
+            scaled = np.log(scaled.clip(min=1e-300))
+        elif self.kind == "share":
+            scaled = np.arcsin(np.sqrt(scaled.clip(0, 1)))
+        return scaled
 
     def back(self, value: float) -> float:
         if self.kind == "log":

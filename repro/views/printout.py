@@ -31,10 +31,18 @@ def printout_view(printout: Printout, port: Port | None) -> RenderableType:
         (str(number), _positions(fit), ", ".join(f"{name} {text}" for name, text in fit.rows[-1].figures.items()))
         for number, fit in enumerate(printout.fits[:MOST_FITS_LISTED], 1)
     ]
-    counts = {"fit": printout.fits, "evaluation": printout.evaluations, "summary table": printout.summaries}
-    found = ", ".join(f"{len(items)} {name}{'s' * (len(items) > 1)}" for name, items in counts.items() if items)
+    counts = {
+        "fit": len(printout.fits),
+        "evaluation": len(printout.evaluations),
+        "summary table": len(printout.summaries),
+    }
+    found = ", ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
     release = f" It looks like Keras {printout.keras}." if printout.keras else ""
-    parts = [table(("fit", "printed", "last figures"), rows, numeric=False), Text(), plain(f"Found {found}.{release}")]
+    parts: list[RenderableType] = [
+        table(("fit", "printed", "last figures"), rows, numeric=False),
+        Text(),
+        plain(f"Found {found}.{release}"),
+    ]
     parts += [plain(warning, "yellow") for warning in printout.warnings]
     if not port:
         return Group(*parts, Text("To start a port, add --fit K --to mine.py."))
