@@ -1,15 +1,16 @@
 """The frozen description of what to train, and of what to hold it against."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from repro.errors import ReproError
 from repro.keras import Keras
+from repro.keras_releases import shuffles_once
 from repro.references import References, Threshold
 
 Score = Callable[[Tensor, Tensor], Tensor]  # (outputs, targets) to the mean over the batch
@@ -25,7 +26,7 @@ class Fit:
     optimizer: Callable[[Iterable[nn.Parameter]], Optimizer]
     epochs: int = 1
     batch_size: int = 32
-    shuffle: bool = True
+    shuffle: bool | Literal["once"] | None = None  # anew each epoch, once, never, or as the release does
     validation_split: float = 0.0
     metrics: Mapping[str, Score] = field(default_factory=dict)  # accuracy, mae, mse and rmse need no entry
     penalty: Callable[[Any], Tensor] | None = None  # of the model; added to every loss, as a regulariser is
@@ -47,6 +48,8 @@ class Fit:
                 raise ReproError(f"{name} must be a whole number of at least 1, not {count!r}.")
         if not 0 <= self.validation_split < 1:
             raise ReproError(f"validation_split must be at least 0 and below 1, not {self.validation_split!r}.")
+        if self.shuffle not in (True, False, "once", None):
+            raise ReproError(f'shuffle must be True, False or "once", not {self.shuffle!r}.')
         if not isinstance(self.metrics, Mapping):
             raise ReproError('metrics must be like {"name": function}. Accuracy, mae, mse and rmse need no entry.')
 
@@ -86,3 +89,10 @@ class Experiment:
             keras=keras,
             name=name,
         )
+
+    def fit_for(self, index: int, seed: int) -> Fit:
+        """Where the release leaves open how the source shuffled, the seeds take turns, and so cover both ways."""
+        if (fit := self.fits[index]).shuffle is not None:
+            return fit
+        once = shuffles_once(self.keras.release) if self.keras else False
+        return replace(fit, shuffle="once" if once or (once is None and seed % 2) else True)

@@ -1,4 +1,4 @@
-"""Which of the four measured behaviours a Keras release has."""
+"""How a Keras release behaves: its family, and its quirks. This needs no torch, since `repro import` uses it."""
 
 import re
 from enum import StrEnum
@@ -42,6 +42,14 @@ def possible_readings(release: str) -> set[Reading]:
     if family is Family.KERAS_3 and (tensorflow or minor is None or (major, minor) <= (3, 10)):
         return {"mean of running means"}
     return set()
+
+
+def shuffles_once(release: str) -> bool | None:
+    """Keras 3.16 on TensorFlow shuffles arrays the same way in every epoch. None where the release may be that one."""
+    tensorflow, _, minor, _ = _parse(release)
+    if family_of(release) is not Family.KERAS_3:
+        return False
+    return None if tensorflow or minor is None or minor > 16 else minor == 16
 
 
 def _parse(release: str) -> tuple[bool, int | None, int | None, int | None]:

@@ -103,6 +103,14 @@ def test_initialisers(release, name):
         assert weight.abs().max().item() == pytest.approx(recorded["max"], rel=0.3 if uncut else 0.01)
 
 
+@pytest.mark.parametrize("release", RECORDS)
+def test_shuffling(release):
+    keras = Keras(RECORDS["3"]["keras"] if release == "3" else release)
+    fit = Fit(model=nn.Identity, data=None, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd"))
+    assert {Experiment(fit).fit_for(0, seed).shuffle for seed in (0, 1)} == {RECORDS[release]["shuffle"]}
+    assert {Experiment(fit, keras=Keras("3")).fit_for(0, seed).shuffle for seed in (0, 1)} == {True, "once"}
+
+
 def test_an_inner_initialiser_is_kept():
     keras = Keras("3")
     model = keras.initialised(nn.Sequential(keras.initialised(nn.Linear(2, 2), "ones"), nn.Linear(2, 2)))

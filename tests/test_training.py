@@ -87,6 +87,16 @@ def test_dropout_is_on_in_every_epoch_and_off_in_validation():
     assert [min(curve.median) > 0 for curve in found.curves] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("shuffle", "orders", "in_file_order"), [(True, 3, False), ("once", 1, False), (False, 1, True)]
+)
+def test_shuffling(shuffle, orders, in_file_order):
+    seen = []
+    outcome(loss=lambda out, y: (seen.extend(y.tolist()), out.mean())[1], shuffle=shuffle, batch_size=5, epochs=3)
+    assert len({tuple(seen[start : start + 10]) for start in (0, 10, 20)}) == orders
+    assert (seen[:10] == Y.tolist()) == in_file_order
+
+
 def test_a_random_transform_is_drawn_anew_each_epoch():
     class Noisy(Dataset):
         def __len__(self):

@@ -161,6 +161,12 @@ def test_with_no_spread_the_printed_figures_are_on_trial(random):
     assert wide.verdict == "inconclusive" and "anything would pass" in wide.reason
 
 
+def test_a_source_may_leave_a_plateau_an_epoch_early(random):
+    curves = draws(random, 20)
+    curves[:, 0], curves[:, 1] = 1.0, random.uniform(0.7, 1.0, 20)
+    assert judge("x", runs(curves), printed([0.95, *CURVE[1:]])).verdict == "reproduced"
+
+
 def test_a_spread_of_another_experiment_proves_nothing(random):
     outcome = judge("x", [run(loss=CURVE)], printed(CURVE * 2, spread=draws(random, 50)))
     assert outcome.verdict == "inconclusive" and "outside the spread" in outcome.reason

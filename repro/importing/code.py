@@ -9,6 +9,7 @@ _LOSSES = (
     *("mse", "mae", "huber", "mean_squared_error", "mean_absolute_error"),
     *("binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"),
 )
+_CHANGE_TRAINING = ("batch_size", "validation_split", "callbacks", "class_weight", "sample_weight", "steps_per_epoch")
 _OPTIMIZERS = ("sgd", "adam", "adamw", "nadam", "rmsprop", "adadelta", "adagrad")
 
 
@@ -18,7 +19,9 @@ class Written:
 
     loss: str | None = None  # the arguments of keras.loss
     optimizer: str | None = None  # the arguments of keras.optimizer
+    seeded: bool = False
     fit: dict[str, float] = field(default_factory=dict)
+    unported: list[str] = field(default_factory=list)  # arguments of `fit` that the user has to look at
 
 
 def read_code(code: str) -> Written:
@@ -30,6 +33,8 @@ def read_code(code: str) -> Written:
             match node:
                 case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     values[name] = value
+                case ast.Call(func=ast.Attribute(attr="set_random_seed" | "set_seed")):
+                    written.seeded = True
                 case ast.Call(func=ast.Attribute(attr=method)) if method in calls:
                     calls[method].append(node)
         if calls["compile"]:
@@ -40,6 +45,7 @@ def read_code(code: str) -> Written:
             arguments = _arguments(calls["fit"], ("x", "y", "batch_size"), values)
             numbers = {name: _number(arguments.get(name)) for name in ("batch_size", "validation_split", "shuffle")}
             written.fit = {name: number for name, number in numbers.items() if number is not None}
+            written.unported = [name for name in _CHANGE_TRAINING if name in arguments and name not in written.fit]
     return written
 
 

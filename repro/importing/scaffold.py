@@ -10,6 +10,7 @@ from repro.files import write_json, writing
 from repro.importing.code import read_code
 from repro.importing.printout import Printout
 from repro.importing.references import references_of
+from repro.keras_releases import Family, family_of
 from repro.references import References, references_path, spread_path
 
 _MEASURED = ("loss", "accuracy", "mae", "mse", "rmse")
@@ -83,12 +84,21 @@ def _module(printout: Printout, number: int, references: References) -> str:
         if written.optimizer
         else 'optimizer=...,  # as in keras.optimizer("adam", learning_rate=0.001)',
         f"epochs={max(figure.epoch or 0 for figure in references.figures)},",
-        *(f"{name}={value!r}," for name, value in written.fit.items()),
+        *(f"{name}={value!r}," for name, value in written.fit.items() if (name, value) != ("shuffle", True)),
     ]
     if "batch_size" not in written.fit:
         settings.append(
             "batch_size=32,  # Keras's default" + (f"; an epoch had {fit.steps} steps" if fit.steps else "")
         )
+    if (
+        written.seeded
+        and written.fit.get("shuffle", True)
+        and references.keras
+        and family_of(references.keras) is Family.KERAS_3
+    ):
+        settings.append('shuffle="once",  # with a seed, Keras 3 shuffles arrays the same way in every epoch')
+    if written.unported:
+        settings.append(f"# The source also passes {', '.join(written.unported)}. See docs/porting.md.")
     if others := sorted({figure.key.quantity for figure in references.figures}.difference(_MEASURED)):
         names = _plain(", ".join(others))
         settings.append(f"# Also printed: {names}. Give each in metrics= or watch=, or use References.without(...).")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from repro.errors import unknown
+from repro.errors import ReproError, unknown
 from repro.keras_releases import Family
 
 KERNEL_LAYERS = (
@@ -53,6 +53,8 @@ def initialise_layers(model: nn.Module, kernel: str | None, family: Family) -> N
     for layer in model.modules():
         if hasattr(layer, "keras_initializer"):
             continue  # an inner call chose this layer's initialiser
+        if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
+            raise ReproError(f"{type(layer).__name__} has no weights to initialise yet. Give the layer its input size.")
         name = kernel or ("random_uniform" if isinstance(layer, nn.Embedding) else "glorot_uniform")
         if isinstance(layer, nn.Embedding):
             initialise(layer.weight, name, family)

@@ -111,7 +111,7 @@ def data_dir(folder: Path | None) -> Iterator[None]:
 def _train_fit(
     job: Job, experiment: Experiment, index: int, data: Splits, measurements: Measurements, report: Report
 ) -> tuple[Step, Pictures | None]:
-    settings, fit, number = job.settings, experiment.fits[index], index + 1
+    settings, fit, number = job.settings, experiment.fit_for(index, measurements.seed), index + 1
     fit = replace(fit, epochs=settings.epochs or fit.epochs, batch_size=settings.batch_size or fit.batch_size)
     seed_everything(measurements.seed)
     step = Step(fit, data.train, quantities(experiment, number), settings.lr)

@@ -20,6 +20,7 @@ def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Call
     size = min(fit.batch_size, len(split))
     stepper = Stepper(step, size, fit.epochs * math.ceil(len(split) / size), pace, scheduled=bool(fit.schedule))
     stretch = size * math.ceil(SAMPLES_BETWEEN_REPORTS / size)
+    order = torch.arange(len(split))
     for epoch in range(1, fit.epochs + 1):
         if fit.schedule:
             for group in step.optimizer.param_groups:
@@ -27,7 +28,8 @@ def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Call
         recorder.before_epoch(epoch)
         split = split.for_next_epoch()
         # Shuffling a single batch would only add rounding noise.
-        order = torch.randperm(len(split)) if fit.shuffle and size < len(split) else torch.arange(len(split))
+        if size < len(split) and (epoch == 1 if fit.shuffle == "once" else fit.shuffle):
+            order = torch.randperm(len(split))
         step.model.train()
         rows = []
         for done, indices in enumerate(order.to(split.inputs.device).split(stretch)):

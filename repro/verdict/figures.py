@@ -51,7 +51,7 @@ class Figures:
         """A printed figure that the spread itself would not allow, which means that the two do not belong together."""
         for figure in self.references.figures:
             if figure.key in self.spread and not self.deterministic:
-                low, high = self._range(figure.key, self.spread[figure.key], 1)
+                low, high = self._range(figure.key, self.spread, 1)
                 if not low <= figure.value <= high:
                     return Check("figure", self.label(figure.key), "miss", figure.text, low=low, high=high)
         return None
@@ -90,9 +90,9 @@ class Figures:
             if not math.isfinite(check.high - check.low):  # our weights overflowed, or the source printed NaN
                 check.low = check.high = figure.value
         elif key in self.spread:
-            check.low, check.high = self._range(key, self.spread[key], len(self.runs))
+            check.low, check.high = self._range(key, self.spread, len(self.runs))
         elif self._judged_by_own_seeds(key):
-            check.low, check.high = self._range(key, self.ours[key], 1)
+            check.low, check.high = self._range(key, self.ours, 1)
         return self._settle(check, self.ours[key], figure.value, own=not self.deterministic and key not in self.spread)
 
     def _trend_check(self, figures: list[Figure]) -> Check:
@@ -123,11 +123,15 @@ class Figures:
         check.status = status
         return check
 
-    def _range(self, key: Key, runs: Array, seeds: int) -> tuple[float, float]:
+    def _range(self, key: Key, runs: dict[Key, Array], seeds: int) -> tuple[float, float]:
         # An epoch may be thrown far off only where a trend check holds its series tight.
         tail = LONG_TAIL if (key.fit, key.held_out, key.quantity) in self._held_tight else math.inf
         checks = len(self.references.figures) * (2 if self._trends else 1)  # trends have half of the false alarms
-        return allowed_range(key, runs, seeds, checks=checks, grain=self.grain(key), tail=tail)
+        following = runs.get(Key(key.metric, key.fit, key.epoch + 1)) if key.epoch and not key.sample else None
+        following = following if following is not None and np.isfinite(following).all() else None
+        return allowed_range(
+            key, runs[key], seeds, checks=checks, grain=self.grain(key), tail=tail, following=following
+        )
 
     def _judged_by_own_seeds(self, key: Key) -> bool:
         return len(self.runs) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())

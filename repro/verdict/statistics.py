@@ -68,15 +68,25 @@ def median_variance(count: int) -> float:
 
 
 def allowed_range(
-    key: Key, runs: Array, seeds: int, *, checks: int, grain: float, tail: float = math.inf
+    key: Key,
+    runs: Array,
+    seeds: int,
+    *,
+    checks: int,
+    grain: float,
+    tail: float = math.inf,
+    following: Array | None = None,
 ) -> tuple[float, float]:
     """A prediction interval for the median of `seeds` new runs, as one of `checks` checks.
 
     `grain` is the smallest step that the figure can take, such as one sample's share of an accuracy. It keeps the
-    range open where all runs happen to agree.
+    range open where all runs happen to agree. So does the `following` epoch: where all runs sit on a plateau that
+    some are about to leave, another right run may have left it already.
     """
-    scale = Scale.of(key, runs)
+    scale = Scale.of(key, runs if following is None else np.concatenate([runs, following]))
     centre, std = centre_and_std(scale.onto(runs))
+    if following is not None:
+        std = max(std, centre_and_std(scale.onto(following))[1])
     error = math.sqrt(median_variance(seeds) + 1 / len(runs))
     bounds = []
     for side in (-1, 1):

@@ -142,6 +142,16 @@ def record_same_padding():
     return {"x": plain(x[0, ..., 0]), "cases": cases}
 
 
+def record_shuffling():
+    """Nothing is learnt, so a loss after the first batch that comes again means that the batch came again."""
+    x, losses = np.arange(200.0)[:, None] ** 0.5, []
+    model = build((1,), keras.layers.Dense(1))
+    model.compile(optimizer("sgd", {"lr": 0.0}), "mse")
+    note = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: batch or losses.append(float(logs["loss"])))
+    model.fit(x, x, batch_size=20, epochs=3, verbose=0, callbacks=[note])
+    return "once" if len(set(losses)) == 1 else True
+
+
 if __name__ == "__main__":
     record = {
         "keras": VERSION,
@@ -150,6 +160,7 @@ if __name__ == "__main__":
         "losses": record_losses(),
         "batch_norm": record_batch_norm(),
         "same_padding": record_same_padding(),
+        "shuffle": record_shuffling(),
         "initializers": record_initializers(),
     }
     Path(sys.argv[1]).write_text(json.dumps(record, separators=(",", ":")) + "\n")

@@ -1,0 +1,81 @@
+"""The docs' examples, run as a reader would run them, and two more ports of notebooks that ran in Keras 3."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from conftest import DATA, ROOT, TINY, edited, write
+from nbclient import NotebookClient
+
+import repro
+from repro.cli.parser import build_parser
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(python|console)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(cli, page):
+    """A block with a title is a file. The lines under a command are excerpts of what it prints."""
+    shutil.copy(ROOT / "docs" / "tutorial" / "garments.ipynb", ".")
+    names = {}
+    for language, title, text in BLOCK.findall(page.read_text()):
+        if title:
+            write(title, text)
+            if title.startswith("test_"):
+                subprocess.run([sys.executable, "-m", "pytest", "-q", title], check=True)
+        elif language == "python":
+            exec(text, names)
+        for example in re.split(r"(?m)^\$ ", text)[1:] if language == "console" else ():
+            command, *excerpts = example.splitlines()
+            finished = cli(*shlex.split(command, comments=True)[1:])
+            assert finished.status < 2, finished.err
+            for excerpt in excerpts:
+                assert " ".join(excerpt.split()) in finished.words
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_parse(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    for command in re.findall(r"(?m)^(?:\$ )?repro (.*)", text.replace("\\\n", "")):
+        assert build_parser().parse_args(shlex.split(command, comments=True)).command
+
+
+def test_every_option_and_public_name_is_in_the_manual(cli):
+    manual = "".join(page.read_text() for page in PAGES)
+    helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "explain"))
+    assert [word for word in [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__] if word not in manual] == []
+
+
+def test_the_workflow_in_the_docs_is_the_projects_own():
+    assert (ROOT / ".github" / "workflows" / "ci.yml").read_text() in (ROOT / "docs" / "ci.md").read_text()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [("prices", ("1e-3 *", "0 *")), ("reviews", ("keras.initialised(Reader())", "Reader()"))],
+)
+def test_two_more_notebooks(cli, name, mistake):
+    assert cli("import", DATA / "ports" / f"{name}.ipynb", "--to", f"{name}.py").status == 0
+    text = (DATA / "ports" / f"{name}.py").read_text()
+    assert not repro.explain(write(f"{name}.py", text)).findings
+    repro.assert_reproduces(f"{name}.py", seeds=20, device="cpu")
+    assert repro.run(write(f"{name}.py", edited(text, *mistake)), seeds=20, device="cpu").verdict == "differs"
+
+
+@pytest.mark.full
+def test_in_jupyter():
+    cells = [TINY, "import repro\nrepro.run(experiment, seeds=2, jobs=2)"]
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    NotebookClient(notebook, resources={"metadata": {"path": Path.cwd()}}).execute()
+    outputs = notebook.cells[-1].outputs
+    assert "reproduced</span>" in outputs[-1].data["text/html"] and "stream" not in [o.output_type for o in outputs]
