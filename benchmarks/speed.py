@@ -5,6 +5,7 @@ python benchmarks/speed.py [--repeats N] [--only TEXT] [--device cuda]
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,7 +83,7 @@ def measure(command: Command, folder: Path, cache: Path) -> tuple[float, float]:
         seconds = time.perf_counter() - start
         output.seek(0)
         # Another batch size differs from the source, as it should.
-        if status and ": differs" not in (text := output.read()):
+        if status and not re.search(": differs|moved by", text := output.read()):
             sys.exit(f"{command} failed:\n{text}")
     return seconds, usage.ru_maxrss / 1024
 

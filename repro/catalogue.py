@@ -66,7 +66,11 @@ def find(target: str | Path) -> list[Path]:
 
 def load_all(targets: Iterable["str | Path | Experiment"]) -> list[Loaded]:
     found = [item for target in targets for item in (find(target) if isinstance(target, str | Path) else [target])]
-    loaded = [load(item) if isinstance(item, Path) else _from_memory(item) for item in dict.fromkeys(found)]
+    loaded = [
+        load(item) if isinstance(item, Path) else _from_memory(item)
+        for index, item in enumerate(found)
+        if item not in found[:index]
+    ]
     names = [item.name.lower() for item in loaded]
     for item in loaded:
         if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,99}", item.name) or item.name == "run.json":

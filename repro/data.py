@@ -65,7 +65,11 @@ class Split:
             before = random_state()
             inputs, targets = _read(source)
             redraw = source if random_state() != before else None
-        split = cls(as_tensor(inputs), as_tensor(targets), scale, redraw)
+        labels = as_tensor(targets)  # torch's losses take neither bytes nor booleans
+        labels = (
+            labels.long() if labels.dtype == torch.uint8 else labels.float() if labels.dtype == torch.bool else labels
+        )
+        split = cls(as_tensor(inputs), labels, scale, redraw)
         if not split.inputs.dim() or not split.targets.dim() or not 0 < len(split.inputs) == len(split.targets):
             shapes = f"inputs of shape {tuple(split.inputs.shape)} and targets of shape {tuple(split.targets.shape)}"
             raise ReproError(f"The data has {shapes}. Give one target for each input, and at least one of each.")

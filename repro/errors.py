@@ -22,7 +22,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ReproError:
 def describe(error: BaseException) -> str:
     """An exception in brief, at the innermost line of the user's own code. It is stored, so it hides the home path."""
     text = str(error) if isinstance(error, ReproError) else f"{type(error).__name__}: {error}"
-    libraries = ("<frozen", "<eval", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
+    libraries = ("<frozen", "<eval", f"{Path(__file__).parent}/", *map(sysconfig.get_path, ("stdlib", "purelib")))
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     if isinstance(error, SyntaxError) and error.filename:
         text = f"{Path(error.filename).name}:{error.lineno}: {type(error).__name__}: {error.msg}"

@@ -107,7 +107,8 @@ class Folder:
         return self.path / name / f"seed-{seed}{suffix}"
 
     def stored_seeds(self, name: str) -> list[int]:
-        matches = (re.fullmatch(r"seed-(\d+)\.json", path.name) for path in (self.path / name).glob("seed-*"))
+        files = os.listdir(self.path / name) if (self.path / name).is_dir() else []  # noqa: PTH208 (polled, so quick)
+        matches = (re.fullmatch(r"seed-(\d+)\.json", file) for file in files)
         return sorted(int(match[1]) for match in matches if match)
 
     def read_seed(self, name: str, seed: int) -> Measurements:

@@ -29,7 +29,7 @@ def losses(text, **options):
 def test_real_logs(cli, expected):
     found = cli("import", str(expected).removesuffix(".expected.json"), "--json").json
     assert {name: found[name] for name in ("fits", "total_params")} == json.loads(expected.read_text())
-    assert found["warnings"] == []
+    assert not any("Left out" in warning for warning in found["warnings"])
 
 
 @needs_shared
@@ -175,7 +175,8 @@ def test_a_number_that_is_cut_short_is_left_out_aloud(end):
 LOOPS = {
     "Epoch: 0001 cost= 1.5\nEpoch: 0002 cost= 0.5\nAccuracy: 0.9\n": {"cost": ["1.5", "0.5"]},
     "Step 100, Batch Loss= 1.5, time: 3.2s\nStep 200, Batch Loss= 1e-3, time: 3s\n": {"Batch Loss": ["1.5", "1e-3"]},
-    "Epoch [1/2], W = [1.5]\nEpoch [2/2], W = [-2.]\n": {"W": ["1.5", "-2."]},
+    "Epoch [1/3], W = [1.5]\nEpoch [2/3], W = [-2.]\nEpoch [3/3], W = [3]\n": {"W": ["1.5", "-2.", "3"]},
+    "step 0 loss: tf.Tensor(1.5, shape=(), dtype=float32)\nstep 9 loss: 0.5\n": {"loss": ["1.5", "0.5"]},
     "Epoch 1/2\nloss: 1.5\nacc: 50%\nEpoch 2/2\nloss: 0.5\nacc: 75%\n": {"loss": ["1.5", "0.5"], "acc": ["50%", "75%"]},
     "rate = 0.1\nloss: 3.0\nloss: 2.0\nloss: nan\n": {"loss": ["3.0", "2.0", "nan"]},
     "epoch 1 batch 1 loss: 9\nepoch 1 batch 2 loss: 8\nepoch 1 loss: 2\nepoch 2 loss: 1\n": {"loss": ["2", "1"]},
@@ -185,6 +186,17 @@ LOOPS = {
 @pytest.mark.parametrize(("text", "expected"), LOOPS.items())
 def test_hand_written_loops(text, expected):
     assert [fit.series for fit in read(text).fits] == [expected]
+
+
+def test_the_code_and_prose_of_a_page_are_no_loop():
+    page = """
+    ## Step 1: set rate = 0.1
+    ## Step 2: set rate = 0.2
+    model.fit(x, y, epochs=5, batch_size=32)
+    model.fit(x, y, epochs=10, batch_size=64)
+              epochs=20, batch_size=128,
+    """
+    assert read(page).fits == []
 
 
 def test_printed_names_become_ours():

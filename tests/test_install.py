@@ -21,11 +21,15 @@ def test_fresh_install(source, tmp_path):
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True, env=environment)
         (target,) = Path().glob("*.whl")
-        assert {name.split("/")[0] for name in zipfile.ZipFile(target).namelist() if "dist-info" not in name} == {"repro"}
+        assert {name.split("/")[0] for name in zipfile.ZipFile(target).namelist() if "dist-info" not in name} == {
+            "repro"
+        }
     subprocess.run([*pip, "install", target], check=True, env=environment)
     (folder := tmp_path / "dossier vidé").mkdir()
     (folder / "experiments").mkdir()
     command = tmp_path / "venv" / "bin" / "repro"
-    ran = subprocess.run([command, "run", "all", "--json"], cwd=folder, env=environment, capture_output=True, check=True)
+    ran = subprocess.run(
+        [command, "run", "all", "--json"], cwd=folder, env=environment, capture_output=True, check=True
+    )
     assert [experiment["verdict"] for experiment in json.loads(ran.stdout)["experiments"]] == ["reproduced"] * 5
     subprocess.run([command, "report"], cwd=folder, env=environment, check=True)

@@ -45,6 +45,10 @@ def test_every_form_of_data_gives_the_same(data):
     assert outcome(data=data, batch_size=3).final == outcome(batch_size=3).final
 
 
+def test_plain_lists_of_whole_numbers_work_as_in_keras():
+    assert outcome(data=([1, 2, 3], [2, 4, 6]), optimizer=FROZEN, predict=[2.5]).finals[-1].median == 2.5
+
+
 def test_each_batch_counts_by_its_size():
     assert outcome(optimizer=FROZEN, batch_size=3).final["loss"] == pytest.approx((X + 1).square().mean().item())
 

@@ -22,6 +22,9 @@ _VALUE = re.compile(
 _NAME = re.compile(r"(?:[^\W\d][\w/]*[ -]){0,2}[^\W\d][\w/]*\s*$")
 _BARE = re.compile(rf"[\s(\[]*+\d{{1,12}}(?:[\s,;|()\[\]]++{NUMBER})++[\s,;|)\]]*+")
 _LOOKS_LIKE_A_METRIC = re.compile(r"(?i)loss|cost|acc|err|mse|mae|score")
+_CODE = re.compile(
+    r"(?:\.|= ?)(?!Tensor)[A-Za-z_]\w{0,40}\(|print\(|\b(?:epochs|steps|iterations) ?="
+)  # on a Markdown page
 _CLOCK = re.compile(r"(?i)\b(time|elapsed|eta|took|secs?|seconds|duration)\b|_time")
 
 
@@ -42,7 +45,7 @@ class NamedLoops:
         self._lines: list[_Line] = []
 
     def read(self, line: int, text: str) -> None:
-        if len(text) > LONGEST_LINE or "%|" in text or "print(" in text:  # tqdm's values are only progress
+        if len(text) > LONGEST_LINE or "%|" in text or _CODE.search(text):  # tqdm's values are only progress
             return
         counters = list(_COUNTER.finditer(text))
         rest = _COUNTER.sub(",", text) if counters else text
@@ -91,7 +94,7 @@ class NamedLoops:
                 loose.append(entry)
         for fit in fits:
             fit.rows = [row for row in fit.rows if row.figures]
-        self._printout.fits += [fit for fit in fits if len(fit.rows) > 1]
+        self._printout.fits += filter(_is_training, fits)
         self._finish_loose(sorted(loose, key=lambda entry: entry.line))
 
     def _finish_loose(self, lines: list[_Line]) -> None:
@@ -163,6 +166,11 @@ def parse_columns(columns: str) -> list[str]:
     if len(names) < 2 or len(set(names)) < len(names):
         raise ReproError(f"--columns needs a different name for each column, as in step,cost,W,b, not {columns!r}.")
     return [names[0].lower(), *names[1:]]
+
+
+def _is_training(fit: PrintedFit) -> bool:
+    """Numbered steps in prose have values too, but no figure that comes again and again."""
+    return any(len(texts) > (1 if _LOOKS_LIKE_A_METRIC.search(name) else 2) for name, texts in fit.series.items())
 
 
 def _outside(lines: list[_Line], fits: list[PrintedFit]) -> list[_Line]:

@@ -26,6 +26,9 @@ def likely_release(printout: Printout, cells: list[Cell]) -> str | None:
         return "3"
     # The ends of each output hold every sign, and keep this quick on a huge log.
     text = "\n".join(cell.output[:50_000] + cell.output[-50_000:] for cell in cells)
+    if re.search(r"(?m)(?:\] - |^)\d+s - loss", text):
+        printout.warn("This is Keras 2.0 or older, whose behaviour is not known. 2.1 is the nearest that is.")
+        return "2.1"
     return next((release for release, sign in _SIGNS[bool(fits[0].bar) :] if re.search(sign, text)), "2.4")
 
 

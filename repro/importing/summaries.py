@@ -44,14 +44,14 @@ class Summaries:
 
     def _row(self, rows: list[list[str]], text: str) -> None:
         if len(boxes := [box.strip() for box in re.split("[│|]", text)[1:4]]) == 3:  # Keras 3
-            if re.match(r"\d", boxes[2]):
+            if re.match("[0-9]", boxes[2]):
                 rows.append(boxes)
             elif rows:
-                rows[-1][:2] = f"{rows[-1][0]} {boxes[0]}".strip(), f"{rows[-1][1]} {boxes[1]}".strip()
+                rows[-1][:2] = (f"{rows[-1][part]} {boxes[part]}".strip()[:LONGEST_LINE] for part in (0, 1))
         elif row := _ROW.fullmatch(text.strip()):
             rows.append([row["name"], row["shape"], row["params"]])
         elif rows and not rows[-1][0].endswith(")") and re.search("[A-Za-z)]", wrapped := text[: self._name_width]):
-            rows[-1][0] += wrapped.strip()
+            rows[-1][0] = (rows[-1][0] + wrapped.strip())[:LONGEST_LINE]
 
 
 def _layer(title: str, shape: str, params: str) -> Layer:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from repro.errors import unknown
+from repro.errors import ReproError, unknown
 from repro.keras import initializers, layers, losses, optimizers
 from repro.keras_releases import Family, family_of
 
@@ -22,7 +22,8 @@ class Keras:
     release: str
 
     def __post_init__(self) -> None:
-        vars(self)["release"] = str(self.release)
+        if not isinstance(self.release, str):  # the number 2.10 is 2.1
+            raise ReproError(f'Give the release as text: Keras("{self.release}").')
         family_of(self.release)
 
     @cached_property

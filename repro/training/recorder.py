@@ -88,7 +88,8 @@ class Recorder:
         return measured
 
     def _predictions(self) -> Tensor:
-        inputs = as_tensor(self.step.fit.predict).to(self.data.train.inputs)
+        inputs = as_tensor(self.step.fit.predict).to(self.data.train.inputs.device)
+        inputs = inputs.float() if self.data.train.inputs.is_floating_point() else inputs
         outputs: Tensor = self.step.model(self.step.scaled(inputs))
         return outputs.flatten()
 

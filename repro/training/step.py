@@ -1,6 +1,7 @@
 """A fit's model and optimiser, and the single definition of a training step."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -20,12 +21,15 @@ class Step:
     """Calling it on a batch updates the weights, and returns the batch's figures in the order of `names`."""
 
     def __init__(self, fit: Fit, train: Split, wanted: Collection[str] = (), lr: float | None = None) -> None:
-        self.fit = replace(fit, data=None)  # the fast path inspects all that a step holds
-        self.scaled = partial(scaled, scale=train.scale)
+        # A loss may hold class weights. The data stays out, since the fast path inspects all that a step holds.
+        loss = deepcopy(fit.loss).to(train.inputs.device) if isinstance(fit.loss, nn.Module) else fit.loss
+        self.fit = replace(fit, data=None, loss=loss)
+        self.scaled: Callable[[Tensor], Tensor] = partial(scaled, scale=train.scale)
         self.model = fit.model()
         if not isinstance(self.model, nn.Module):
             raise ReproError(f"model must return a torch.nn.Module, not {type(self.model).__name__}.")
         self.model.to(train.inputs.device)
+        self._convert_as_keras_would(train.inputs[:2], train.scale)
         self._prefer_channels_last(train.inputs[:2])
         self.optimizer = fit.optimizer(self.model.parameters())
         if lr is not None:
@@ -113,6 +117,15 @@ class Step:
             loss=getattr(loss, "name", None) or getattr(loss, "__name__", type(loss).__name__),
         )
 
+    def _convert_as_keras_would(self, inputs: Tensor, scale: float) -> None:
+        """Keras reads whole numbers as floats, and [N] as [N, 1]. Do so for a model that refuses them as they are."""
+        if inputs.dim() == 1 or inputs.dtype == torch.int64:
+            try:
+                self.outputs(inputs)
+            except RuntimeError:
+                if not any(isinstance(layer, nn.Embedding) for layer in self.model.modules()):
+                    self.scaled = partial(_as_features, scale=scale)
+
     def _prefer_channels_last(self, inputs: Tensor) -> None:
         """Convolutions and pooling on a CPU are faster so, but a model that calls `view` on images cannot have it."""
         if inputs.device.type != "cpu" or not any(isinstance(layer, nn.Conv2d) for layer in self.model.modules()):
@@ -124,3 +137,7 @@ class Step:
         except RuntimeError:
             for weight in self.model.parameters():
                 weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+
+
+def _as_features(inputs: Tensor, scale: float) -> Tensor:
+    return scaled(inputs[:, None] if inputs.dim() == 1 else inputs, scale).float()

@@ -53,7 +53,7 @@ def cells(check: Check, outcome: Outcome) -> Cells:
 
 
 def headline(outcome: Outcome) -> list[Check]:
-    """The last printed figure of each metric, the thresholds, and the first miss."""
+    """The last printed figure of each metric, the trend of the loss, the thresholds, and the first miss."""
     figures = [check for check in outcome.checks if check.kind == "figure" and check.key]
     reached = [check for check in figures if check.status != "missing"]
     last = {(check.key.fit, check.key.metric): check for check in [*figures, *reached] if check.key}
@@ -64,7 +64,8 @@ def headline(outcome: Outcome) -> list[Check]:
         for (_, metric), check in last.items()
         if not (metric.startswith("test_") and check.status == "ok" and check.ours in validation)
     }
-    chosen.add(id(outcome.first_miss))
+    trends = [check for check in outcome.checks if check.kind == "trend" and check.key and check.key.metric == "loss"]
+    chosen.update(map(id, [*trends, outcome.first_miss]))
     return [check for check in outcome.checks if id(check) in chosen or check.kind == "threshold"]
 
 
