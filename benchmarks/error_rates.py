@@ -75,7 +75,7 @@ def measure(case: Case, folder: Path) -> bool:
         outcomes = [judge(case.name, group, experiment.references, experiment.thresholds) for group in groups]
         if case.edits:  # a threshold or a layer table does not count as catching it
             misses = [{check.kind for check in outcome.checks if check.status == "miss"} for outcome in outcomes]
-            wrong = sum(not kinds & {"figure", "trend"} for kinds in misses)
+            wrong = sum(not kinds & {"figure", "trend", "slope"} for kinds in misses)
             target = f"{len(groups) - allowed} or more" if allowed < len(groups) else "none"
             result = f"{len(groups) - wrong} of {len(groups)} caught | {target}"
         else:

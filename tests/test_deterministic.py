@@ -57,6 +57,13 @@ def test_a_rate_that_is_slightly_off_differs(name, factor):
     assert outcome.verdict == "differs" and outcome.first_miss.key.epoch <= 2
 
 
+@pytest.mark.parametrize(("lr", "verdict"), [(0.01, "reproduced"), (0.0098, "differs")])
+def test_from_random_starts_the_fall_of_the_loss_shows_the_rate(lr, verdict):
+    original = catalogue.load(catalogue.built_in()["hello_world"]).experiment
+    fit = replace(original.fits[0], model=lambda: original.keras.initialised(nn.Linear(1, 1)))
+    assert repro.run(Experiment(fit, references=original.references), seeds=20, jobs=1, lr=lr).verdict == verdict
+
+
 def test_a_large_rate_shows_the_weight_diverging(cli):
     shown = cli("run", "manual_gradient", "--lr", 0.5)
     assert shown.status == 1 and "Changed: lr 0.5 (was 0.3)" in shown.out

@@ -25,6 +25,7 @@ def read_printout(path: Path, columns: str | None = None) -> Printout:
 def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
     printout = Printout(name)
     summaries, numbers, code = Summaries(printout), count(1), ""
+    unnamed: str | None = None
     for cell in cells:
         code = f"{code}\n\0\n{cell.code}"[-MOST_CODE:]
         # Each cell has a printout of its own to fill, so that the work on it does not grow with the cells before.
@@ -36,12 +37,12 @@ def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
         keras.finish()
         loops.finish()
         bare.finish()
-        if bare.example:
-            problem = "does not have as many names as" if columns else "names the numbers in"
-            printout.warn(f"--columns, as in step,cost,W, {problem} lines like {bare.example[:60]!r}.")
+        unnamed = unnamed or bare.example
         for fit in found.fits:
             fit.code = code
         printout.fits += sorted(found.fits, key=lambda fit: fit.line)
+    if unnamed:
+        printout.warn(f"Lines like {unnamed[:60]!r} need --columns, with a name for each number, as in step,cost,W,b.")
     printout.evaluations.sort(key=lambda evaluation: evaluation.line)
     printout.keras = likely_release(printout, cells)
     return printout

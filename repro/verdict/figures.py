@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from repro.measurements import Key, Measurements, Reading
 from repro.references import FEWEST_RUNS, Figure, References
 from repro.verdict.digits import half_units
 from repro.verdict.outcome import Check, Status, label_of, position
-from repro.verdict.statistics import LONG_TAIL, SHORT_TAIL, Array, Scale, allowed_range, trend_of
+from repro.verdict.statistics import LONG_TAIL, SHORT_TAIL, Array, Scale, Summary, allowed_range, slope, trend_of
 
 FEWEST_EPOCHS_IN_A_TREND = 3
+FEWEST_EPOCHS_IN_A_SLOPE = 10
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Figures:
     def checks(self) -> list[Check]:
         """In the order of training, so that the first miss is where the port went off."""
         singles = [self._check(figure) for figure in sorted(self.references.figures, key=_training_order)]
-        return singles + [self._trend_check(figures) for figures in self._trends]
+        return singles + [check for figures in self._trends for check in self._trend_checks(figures)]
 
     def stray_from_spread(self) -> Check | None:
         """A printed figure that the spread itself would not allow, which means that the two do not belong together."""
@@ -62,7 +64,7 @@ class Figures:
         One range has to be narrow: within a quarter of its value, or shorter than the way from an untrained model.
         """
         ranged = [check for check in checks if check.key and check.low is not None and check.high is not None]
-        late = [check for check in ranged if check.kind == "trend" or self._is_last(check.key)]
+        late = [check for check in ranged if check.kind != "slope" and self._is_last(check.key)]
         losses = [check for check in late if check.key and check.key.quantity == "loss"]
         return not any(map(self._has_teeth, losses or late))
 
@@ -95,20 +97,36 @@ class Figures:
             check.low, check.high = self._range(key, self.ours, 1)
         return self._settle(check, self.ours[key], figure.value, own=not self.deterministic and key not in self.spread)
 
-    def _trend_check(self, figures: list[Figure]) -> Check:
+    def _trend_checks(self, figures: list[Figure]) -> Iterator[Check]:
+        key = figures[-1].key
+        yield self._summarised("trend", *trend_of(key), figures, self.grain(key))
+        if _has_slope(figures):
+            printed = np.array([figure.value for figure in figures])
+            roundings = np.array([self.grain(figure.key) for figure in figures])
+            early, late = np.array_split(np.arange(len(figures)), 2)
+            grain = slope(printed, axis=0) * sum(roundings[half].sum() / printed[half].sum() for half in (early, late))
+            yield self._summarised("slope", "fall", slope, figures, float(grain))
+
+    def _summarised(
+        self, kind: Literal["trend", "slope"], word: str, summary: Summary, figures: list[Figure], grain: float
+    ) -> Check:
         keys = [figure.key for figure in figures]
-        key, counter = keys[-1], self.references.counter
-        first, last = (position(end.epoch or 0, counter) for end in (keys[0], key))
-        word, trend = trend_of(key)
+        key, own = keys[-1], not all(key in self.spread for key in keys)
+        first, last = (position(end.epoch or 0, self.references.counter) for end in (keys[0], key))
+        printed = float(summary(np.array([figure.value for figure in figures]), axis=0))
+        ours = summary(np.array([self.ours[key] for key in keys]), axis=0)
+        low, high = allowed_range(
+            key,
+            ours if own else summary(np.array([self.spread[key] for key in keys]), axis=0),
+            1 if own else len(self.runs),
+            checks=2 * sum(1 + _has_slope(trend) for trend in self._trends),
+            grain=grain,
+            tail=LONG_TAIL if key.held_out or kind == "slope" else SHORT_TAIL,
+        )
         name = f"{self.label(Key(key.metric, key.fit))}, {word} of {first}-{last}"
-        printed = float(trend([figure.value for figure in figures]))
-        ours = trend([self.ours[key] for key in keys], axis=0)
-        own = not all(key in self.spread for key in keys)
-        runs = ours if own else trend([self.spread[key] for key in keys], axis=0)
-        seeds, tail = 1 if own else len(self.runs), LONG_TAIL if key.held_out else SHORT_TAIL
-        low, high = allowed_range(key, runs, seeds, checks=2 * len(self._trends), grain=self.grain(key), tail=tail)
-        check = Check("trend", name, "unjudged", f"{printed:.4g}", low=low, high=high, key=key)
-        return self._settle(check, ours, printed, own)
+        return self._settle(
+            Check(kind, name, "unjudged", f"{printed:.4g}", low=low, high=high, key=key), ours, printed, own
+        )
 
     def _settle(self, check: Check, ours: Array, printed: float, own: bool) -> Check:
         """With no spread, the printed figure is the one on trial, and our seeds set the range."""
@@ -192,6 +210,11 @@ def median(values: Array) -> float:
     """Over the seeds that stayed finite, as long as most did."""
     finite = np.isfinite(values)
     return float(np.median(values[finite])) if finite.mean() > 0.5 else float(values[~finite][0])
+
+
+def _has_slope(trend: list[Figure]) -> bool:
+    positive = all(0 < figure.value < math.inf for figure in trend)
+    return trend[0].metric == "loss" and len(trend) >= FEWEST_EPOCHS_IN_A_SLOPE and positive
 
 
 def _training_order(figure: Figure) -> tuple[float, ...]:

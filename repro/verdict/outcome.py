@@ -13,7 +13,7 @@ Status = Literal["ok", "miss", "missing", "unjudged"]
 class Check(Struct, omit_defaults=True):
     """A printed number beside ours. Trends and thresholds are checks too, though the source printed neither."""
 
-    kind: Literal["figure", "fact", "trend", "threshold"]
+    kind: Literal["figure", "fact", "trend", "slope", "threshold"]
     label: str
     status: Status
     source: str = ""

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from repro.measurements import Key
 
 Array = NDArray[np.float64]
+Summary = Callable[..., Array]  # of epochs, along `axis`
 
 FALSE_ALARMS = 0.01  # shared out among the checks of a run, by Bonferroni's rule
 MARGIN = 1.0  # a shift of under one run's standard deviation is no difference, however many seeds show it
@@ -97,9 +98,16 @@ def allowed_range(
     return (max(low, 0.0), min(high, 1.0)) if scale.kind == "share" else (low, high)
 
 
-def trend_of(key: Key) -> tuple[str, Callable[..., Array]]:
+def trend_of(key: Key) -> tuple[str, Summary]:
     """What makes one steady figure of several epochs. Held-out figures have bad spells, and so their best counts."""
     if not key.held_out:
         return "mean", np.mean
     worse = WORSE.get(key.quantity)
     return ("best", np.min if worse > 0 else np.max) if worse else ("median", np.median)
+
+
+def slope(epochs: Array, axis: int) -> Array:
+    """The later epochs' mean over the earlier ones'. The luck of the start cancels out, and the rate does not."""
+    early, late = np.array_split(epochs, 2, axis)
+    ratio: Array = late.mean(axis) / early.mean(axis)
+    return ratio

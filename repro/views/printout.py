@@ -59,5 +59,6 @@ def _next_command(port: Port) -> str:
 def _positions(fit: PrintedFit) -> str:
     known = [row.position for row in fit.rows if row.position is not None]
     span = f"{fit.counter.removesuffix('s')}s {known[0]}-{known[-1]}" if known else "unnumbered"
+    span = f"{fit.counter} {known[0]}" if len(known) == 1 else span
     gaps = not known or len(fit.rows) != known[-1] - known[0] + 1
     return span + (f" of {fit.planned}" if fit.planned else "") + (f" ({len(fit.rows)} shown)" if gaps else "")
