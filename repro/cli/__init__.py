@@ -36,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def console() -> NoReturn:
     """The `repro` command. It owns its process, and so may save the second that torch takes to come and go."""
     gc.set_threshold(200_000)  # importing torch makes millions of objects and no garbage
+    # OpenMP's threads otherwise spin for milliseconds, and two runs that share the cores take ten times as long.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Protocol
 
@@ -39,11 +39,12 @@ def execute(plan: Plan, progress: Progress) -> None:
     record, folder = plan.record, plan.folder
     pairs = list(zip(record.experiments, plan.loaded, strict=True))
     jobs = {entry.name: _job(plan, entry, item) for entry, item in pairs}
+    for entry in record.experiments:
+        if jobs[entry.name].seeds or not folder.read_outcome(entry).finals:  # a verdict on fewer seeds
+            folder.verdict_file(entry.name).unlink(missing_ok=True)
     with ExitStack() as cleanup:
         queued: dict[str, Workers] = {}
         for name, job in jobs.items():
-            if job.seeds:
-                folder.verdict_file(name).unlink(missing_ok=True)
             if job.seeds and record.slurm:  # all at once, so that they wait in the queue together
                 queued[name] = SlurmArray(job.share(record.jobs), record.slurm)
                 cleanup.callback(queued[name].cancel)
@@ -103,17 +104,26 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
         return Outcome(entry.name, "failed", f"{workers.trouble()} {missing}")
     references = _as_printed(item)
     outcome = judge(entry.name, runs, references, experiment.thresholds, experiment.deterministic)
-    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs if not run.error}) > 1:
-        outcome.notes.append("The seeds did not all get the same data. Give its random generator a fixed seed.")
-    spread = references.spread
-    if spread and outcome.hyperparameters and not entry.changes:
-        for ours, theirs in zip(outcome.hyperparameters, spread.hyperparameters, strict=False):
-            for name in ("epochs", "batch_size", "lr"):
-                if (now := getattr(ours, name)) != (then := getattr(theirs, name)):
-                    outcome.notes.append(f"The spread is of runs with {name.replace('_', ' ')} {then:g}, not {now:g}.")
+    outcome.notes += _unevenness([run for run in runs if not run.error])
+    if references.spread and not entry.changes:
+        outcome.notes += _changes_since(references.spread, outcome)
     if plan.record.save_spread:
         outcome.notes.append(_save_spread(plan, item, outcome, runs))
     return outcome
+
+
+def _unevenness(runs: list[Measurements]) -> Iterator[str]:
+    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs}) > 1:
+        yield "The seeds did not all get the same data. Give its random generator a fixed seed."
+    if len({tuple(fit.path for fit in run.fits) for run in runs}) > 1:
+        yield "The seeds did not all take the same code path. Use --eager if each has to repeat exactly."
+
+
+def _changes_since(spread: Spread, outcome: Outcome) -> Iterator[str]:
+    for ours, theirs in zip(outcome.hyperparameters, spread.hyperparameters, strict=False):
+        for name in ("epochs", "batch_size", "lr"):
+            if (now := getattr(ours, name)) != (then := getattr(theirs, name)):
+                yield f"The spread is of runs with {name.replace('_', ' ')} {then:g}, not {now:g}."
 
 
 def _as_printed(item: Loaded) -> References:
