@@ -1,5 +1,6 @@
 """What the commands do, for scripts, tests and Jupyter. Heavy imports wait until a function needs them."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +46,18 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Importing torch makes millions of objects and no garbage, and Python would walk them again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(max(before[0], 200_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_collecting_seldom()
 def run(
     *experiments: Target,
     seed: int = 0,
@@ -108,6 +121,7 @@ def run(
     return _carry_out(plan, progress)
 
 
+@_collecting_seldom()
 def resume(run: str | Path, *, results: str | Path = "results", progress: bool = True) -> Run:
     """Train only the seeds that a run is missing, with its stored settings."""
     folder = Folder.find(run, Path(results).expanduser())
@@ -133,6 +147,7 @@ def compare(before: Run | str | Path, after: Run | str | Path, *, results: str |
     return compare_runs(*(run if isinstance(run, Run) else load(run, results=results) for run in (before, after)))
 
 
+@_collecting_seldom()
 def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Explanation":
     """What differs from the stated Keras release or from the references, most likely cause first."""
     loaded = catalogue.load_all([experiment])

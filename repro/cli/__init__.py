@@ -34,10 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def console() -> NoReturn:
-    """The `repro` command. It owns its process, and so may save the second that torch takes to come and go."""
-    gc.set_threshold(200_000)  # importing torch makes millions of objects and no garbage
-    # OpenMP's threads otherwise spin for milliseconds, and two runs that share the cores take ten times as long.
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    """The `repro` command. It owns its process, and so may tune it."""
+    # Long enough to bridge a small step. By default OpenMP spins for milliseconds, which starves a second run.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -46,5 +45,5 @@ def console() -> NoReturn:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
-    atexit.register(gc.freeze)  # or Python walks all those objects again as it ends
+    atexit.register(gc.freeze)  # or Python walks all of torch's objects again as it ends
     sys.exit(status)

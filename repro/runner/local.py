@@ -14,7 +14,7 @@ from repro.runner.worker import Job, work
 
 MOST_DEFAULT_WORKERS = 16  # each holds torch and the data
 
-# The worker leaves Ctrl-C to its parent, and imports as `repro.cli.console` does.
+# The worker leaves Ctrl-C to its parent, and collects garbage as seldom as it does.
 _START = """
 import gc, pickle, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
