@@ -51,7 +51,8 @@ def wait_for(condition):
 def held_run(*options, workers=2):
     Path("hold").touch()
     process = start("run", "tiny.py", "--seeds", SEEDS, "--jobs", workers, "--device", "cpu", *options)
-    wait_for(lambda: len(list(Path().glob("held-*"))) == workers)
+    wait_for(lambda: len(list(Path().glob("held-*"))) == workers or process.poll() is not None)
+    assert process.returncode is None, finish(process)
     return process, [int(path.name[5:]) for path in Path().glob("held-*")]
 
 

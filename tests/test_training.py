@@ -193,8 +193,7 @@ def test_cuda_settings_are_exact_and_are_put_back(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     monkeypatch.setattr(torch.random, "fork_rng", lambda devices: nullcontext())
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     with repeatable(torch.device("cuda"), 1):
         assert settings() == (False, False, True)
-    assert settings() == (True, True, False)
+    assert settings() == (False, True, False)

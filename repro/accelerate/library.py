@@ -19,6 +19,7 @@ from repro.files import cache_folder, write_atomically
 
 OPTIONS = {
     "fallback_random": True,  # torch's own generator: fresh masks at each step, and the same as eager ones
+    "pattern_matcher": False,  # torch 2.14 fuses SGD's `add_(product, alpha=-lr)` into addmm, and loses the alpha
     "cpp.vec_isa_ok": True,  # skips trial builds, which take longer than the step's own
     "cpp.min_chunk_size": 4096,  # smaller loops lose more by waking a thread than they gain
     "aot_inductor.precompile_headers": False,  # each header is read only once

@@ -46,7 +46,10 @@ class SlurmArray:
             **{name: value for name, value in optional.items() if value},
         )
         try:
+            # An allocation that we run in must not leak its settings, but sbatch has to find the cluster.
+            cluster = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
             with submitit.helpers.clean_env():
+                os.environ.update(cluster)
                 self._id = executor.map_array(_serve, jobs)[0].job_id.partition("_")[0]
         except submitit.core.utils.FailedJobError as error:
             cause = " ".join(str(error).split())

@@ -5,7 +5,7 @@ from torch import nn
 
 from repro import Data, Experiment, Fit, Keras, References
 
-keras = Keras("3")
+keras = Keras("3.16")
 
 
 def model():
