@@ -29,6 +29,7 @@ class Race:
     rivals: list[Command]  # the fastest of them counts
     target: float
     cold: bool = False
+    once: bool = False  # its margin is far above the noise
     rival_runs: int = 1  # the rival's time is for so many runs, one after the other
     times: list[tuple[float, float]] = field(default_factory=list)
     peaks: list[tuple[float, float]] = field(default_factory=list)
@@ -61,12 +62,20 @@ def races(device: str) -> list[Race]:
     return [
         Race("mnist_cnn, warm", run("mnist_cnn"), "Keras 3", keras("mnist_cnn", ["--xla"]), 2),
         Race("mnist_cnn, cold", run("mnist_cnn"), "Keras 3", keras("mnist_cnn", ["--xla"]), 1, cold=True),
-        Race("run all, warm", run("all"), "Keras 3, CNN alone", keras("mnist_cnn", ["--xla"]), 1),
+        Race("run all, warm", run("all"), "Keras 3, CNN alone", keras("mnist_cnn", ["--xla"]), 1, once=True),
         Race("hello_world", run("hello_world"), "Keras 3", keras("hello_world", ["--xla"], []), 2),
         Race("fashion_mlp", run("fashion_mlp"), "Keras 3", keras("fashion_mlp", ["--xla"], []), 1.5),
         Race("--help", [*repro, "--help"], "import torch", torch, 3),
         Race("show", [*repro, "show", reference], "import torch", torch, 3),
-        Race("fashion_mlp, 20 seeds", run("fashion_mlp", "--seeds", "20"), "20 commands", [run(mlp)], 2, rival_runs=20),
+        Race(
+            "fashion_mlp, 20 seeds",
+            run("fashion_mlp", "--seeds", "20"),
+            "20 commands",
+            [run(mlp)],
+            2,
+            once=True,
+            rival_runs=20,
+        ),
         *untuned,
     ]
 
@@ -115,7 +124,7 @@ def main() -> None:
         epoch = [] if any("warm" in race.work for race in chosen) else ["--batch-size", "500"]
         measure([sys.executable, "-m", "repro", "run", "all", "--device", options.device, *epoch], folder, warm)
         for race in chosen:
-            for _ in range(options.repeats):
+            for _ in range(1 if race.once else options.repeats):
                 shutil.rmtree(cold, ignore_errors=True)
                 ours = measure(race.ours, folder, cold if race.cold else warm)
                 theirs = min(measure(command, folder, warm) for command in race.rivals)

@@ -62,7 +62,7 @@ def test_the_workflow_in_the_docs_is_the_projects_own():
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "mistake"),
-    [("prices", ("1e-3 *", "0 *")), ("reviews", ("keras.initialised(Reader())", "Reader()"))],
+    [("prices", ('"huber"', '"mse"')), ("reviews", ("keras.initialised(Reader())", "Reader()"))],
 )
 def test_two_more_notebooks(cli, name, mistake):
     assert cli("import", DATA / "ports" / f"{name}.ipynb", "--to", f"{name}.py").status == 0

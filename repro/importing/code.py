@@ -20,6 +20,7 @@ class Written:
     loss: str | None = None  # the arguments of keras.loss
     optimizer: str | None = None  # the arguments of keras.optimizer
     seeded: bool = False
+    regularised: bool = False
     fit: dict[str, float] = field(default_factory=dict)
     unported: list[str] = field(default_factory=list)  # arguments of `fit` that the user has to look at
 
@@ -35,6 +36,8 @@ def read_code(code: str) -> Written:
                     values[name] = value
                 case ast.Call(func=ast.Attribute(attr="set_random_seed" | "set_seed")):
                     written.seeded = True
+                case ast.keyword(arg=str(name)) if name.endswith("_regularizer"):
+                    written.regularised = True
                 case ast.Call(func=ast.Attribute(attr=method)) if method in calls:
                     calls[method].append(node)
         if calls["compile"]:

@@ -97,6 +97,8 @@ def _module(printout: Printout, number: int, references: References) -> str:
         and family_of(references.keras) is Family.KERAS_3
     ):
         settings.append('shuffle="once",  # with a seed, Keras 3 shuffles arrays the same way in every epoch')
+    if written.regularised:
+        settings.append("# The notebook has a regulariser: penalty=lambda model: 0.01 * model[0].weight.square().sum()")
     if written.unported:
         settings.append(f"# The source also passes {', '.join(written.unported)}. See docs/porting.md.")
     if others := sorted({figure.key.quantity for figure in references.figures}.difference(_MEASURED)):
