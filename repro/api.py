@@ -172,16 +172,11 @@ def _carry_out(plan: "Plan", show_progress: bool) -> Run:
     from repro.runner.execute import execute
     from repro.views.progress import progress_display
 
-    with _resumable(plan.folder), progress_display(show_progress) as progress:
-        execute(plan, progress)
-    return Run.read(plan.folder)
-
-
-@contextmanager
-def _resumable(folder: Folder) -> Iterator[None]:
     try:
-        yield
+        with progress_display(show_progress) as progress:
+            execute(plan, progress)
     except KeyboardInterrupt:
-        raise Interrupted(Run.read(folder)) from None
+        raise Interrupted(Run.read(plan.folder)) from None
     except ReproError as error:
-        raise ReproError(f"{error} {folder.how_to_resume()}") from None
+        raise ReproError(f"{error} {plan.folder.how_to_resume()}") from None
+    return Run.read(plan.folder)

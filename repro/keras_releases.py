@@ -14,6 +14,10 @@ class Family(StrEnum):
     KERAS_2_15 = "2.15"  # tf.keras with the optimisers that came in 2.11
     KERAS_3 = "3"
 
+    @property
+    def has_new_optimizers(self) -> bool:
+        return self in (Family.KERAS_2_15, Family.KERAS_3)
+
 
 def family_of(release: str) -> Family:
     match _parse(release):

@@ -66,7 +66,7 @@ def torch_defaults(probe: Probe) -> Iterator[Finding]:
             + ".",
             f"{fix})",
         )
-    elif isinstance(optimizer, optim.RMSprop) and keras.family in (Family.KERAS_2_15, Family.KERAS_3):
+    elif isinstance(optimizer, optim.RMSprop) and keras.family.has_new_optimizers:
         yield Finding(
             "optimizer-formula",
             Effect.NUDGES,

@@ -20,7 +20,7 @@ NAMES = ("sgd", "adam", "adamw", "nadam", "rmsprop", "adadelta", "adagrad")
 
 def defaults(name: str, family: Family) -> dict[str, Any]:
     """Every argument that this optimiser takes in this release, with its default."""
-    oldest, modern = family is Family.KERAS_2_1, family in (Family.KERAS_2_15, Family.KERAS_3)
+    oldest, modern = family is Family.KERAS_2_1, family.has_new_optimizers
     adam = {"lr": 0.001, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7}
     own: dict[str, dict[str, Any]] = {
         "sgd": {"lr": 0.01, "momentum": 0.0, "nesterov": False},
@@ -67,7 +67,7 @@ class Optimizer:
         return optimizer
 
     def _build(self, parameters: Iterable[nn.Parameter], lr: float) -> optim.Optimizer:
-        settings, modern = self.settings, self.keras.family in (Family.KERAS_2_15, Family.KERAS_3)
+        settings, modern = self.settings, self.keras.family.has_new_optimizers
         eps, momentum = settings.get("epsilon", 0.0), settings.get("momentum", 0.0)
         betas = settings.get("beta_1", 0.0), settings.get("beta_2", 0.0)
         match self.name:

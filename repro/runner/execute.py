@@ -108,7 +108,7 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
     if references.spread and not entry.changes:
         outcome.notes += _changes_since(references.spread, outcome)
     if plan.record.save_spread:
-        outcome.notes.append(_save_spread(plan, item, outcome, runs))
+        outcome.notes.append(_save_spread(plan, item, references, outcome, runs))
     return outcome
 
 
@@ -136,11 +136,11 @@ def _as_printed(item: Loaded) -> References:
     return structs.replace(references, figures=figures)
 
 
-def _save_spread(plan: Plan, item: Loaded, outcome: Outcome, runs: list[Measurements]) -> str:
+def _save_spread(plan: Plan, item: Loaded, references: References, outcome: Outcome, runs: list[Measurements]) -> str:
     if outcome.verdict != "reproduced":
         return "The spread was not saved: only that of a reproduced run is."
     assert item.file
-    ours = Figures(_as_printed(item), runs, deterministic=False, reading=outcome.reading).ours
+    ours = Figures(references, runs, deterministic=False, reading=outcome.reading).ours
     spread = Spread(
         origin=f"this port (torch {plan.record.versions['torch']}, {plan.record.settings.device})",
         original=False,

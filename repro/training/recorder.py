@@ -78,8 +78,9 @@ class Recorder:
         measured.points += [Point(Key(f"test_{name}", self.number), value) for name, value in evaluation.items()]
         if test and (barred := [f for f in wanted if f.readings and f.key.quantity in evaluation]):
             rows = step.batch_figures(test, KERAS_BATCH)
+            means = step.running_means(rows, KERAS_BATCH, len(test))
             for figure in barred:
-                self._note_readings(figure, rows, step.running_means(rows, KERAS_BATCH, len(test)))
+                self._note_readings(figure, rows, means)
         if step.fit.predict is not None:
             step.model.eval()
             predictions = enumerate(self._predictions().tolist())
