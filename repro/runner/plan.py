@@ -1,6 +1,5 @@
 """Check all that can be checked before any training, and write down what the run is going to do."""
 
-import os
 import pickle
 import platform
 import shutil
@@ -21,8 +20,8 @@ from repro.catalogue import Loaded
 from repro.errors import ReproError, describe
 from repro.experiment import Fit
 from repro.files import write_atomically, write_json
-from repro.references import FEWEST_RUNS
 from repro.runner.slurm import require_slurm
+from repro.runner.spreads import check_can_save_spread
 from repro.runner.worker import data_dir, load_data
 from repro.settings import Settings, Slurm
 from repro.store import BUILT_IN, IN_MEMORY, Entry, Folder, Record
@@ -57,7 +56,7 @@ def new_plan(
         _check_data_dir(data, loaded)
     if save_spread:
         for item in loaded:
-            _check_can_save_spread(item, settings)
+            check_can_save_spread(item, settings)
     folder = Folder.create(results)
     try:
         record = Record(
@@ -142,21 +141,6 @@ def _check_data_dir(folder: Path, loaded: list[Loaded]) -> None:
                 shipped()
     if not folder.is_dir():
         raise ReproError(f"There is no folder {folder}. Point --data-dir or REPRO_DATA_DIR at a torchvision folder.")
-
-
-def _check_can_save_spread(item: Loaded, settings: Settings) -> None:
-    references = item.experiment.references
-    obstacles = {
-        "it has no file to save it beside; put it in one": not item.file,
-        "it is deterministic, so one seed is enough already": item.experiment.deterministic,
-        "it has no printed figures; add them with `repro import`": not references.figures,
-        "it has the spread of the original framework already": references.spread and references.spread.original,
-        f"that takes at least {FEWEST_RUNS} seeds; add --seeds 20": settings.seeds < FEWEST_RUNS,
-        "its folder is read-only": item.file and not os.access(item.file.parent, os.W_OK),
-    }
-    for obstacle, present in obstacles.items():
-        if present:
-            raise ReproError(f"Cannot save a spread for {item.name}: {obstacle}.")
 
 
 def _store_pickle(item: Loaded, folder: Folder, needed: bool) -> None:
