@@ -13,6 +13,7 @@ from repro.errors import ReproError
 from repro.settings import Slurm
 from repro.store import shortest
 from repro.views import exports, terminal
+from repro.views.explanation import explanation_view
 
 _RUN_OPTIONS = (
     *("seed", "seeds", "lr", "epochs", "batch_size", "device", "threads", "eager", "fast", "jobs"),
@@ -89,7 +90,7 @@ def explain(options: Namespace) -> int:
     if options.json:
         print(exports.as_json(explanation))
     else:
-        terminal.show(terminal.explanation_view(explanation))
+        terminal.show(explanation_view(explanation))
     return 1 if explanation.findings else 0
 
 

@@ -36,6 +36,7 @@ class Explanation(Struct, frozen=True):
         return f"{self.experiment} differs from {against} in {count} way{'s, most likely cause first' * (count > 1)}."
 
     def __repr__(self) -> str:
-        from repro.views.terminal import as_text, explanation_view
+        from repro.views.explanation import explanation_view
+        from repro.views.terminal import as_text
 
         return as_text(explanation_view(self))

@@ -15,7 +15,6 @@ from repro.views.cells import advice, cells, headline, number, printable, tally,
 
 if TYPE_CHECKING:
     from repro.comparison import Comparison
-    from repro.diagnosis.finding import Explanation
 
 WIDTH = 80
 MOST_STEPS_SHOWN = 21
@@ -72,14 +71,6 @@ def comparison_view(comparison: "Comparison") -> RenderableType:
     if unknown := statuses.count("unknown"):
         parts.append(Text(f"The noise of {unknown} is unknown. Run both with --seeds 10 to measure it."))
     return Group(*parts, *(plain(f"{name} did not finish in both runs.") for name in comparison.unfinished))
-
-
-def explanation_view(explanation: "Explanation") -> RenderableType:
-    parts: list[RenderableType] = []
-    for rank, finding in enumerate(explanation.findings, 1):
-        parts += [plain(f"{rank}. {finding.title}", "bold"), _indented(plain(finding.evidence), 3)]
-        parts += [Unbroken(f"   Fix: {finding.fix}"), Text()]
-    return Group(*parts, plain(explanation.summary))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = True) -> Table:
