@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from repro import catalogue
-from repro.errors import ReproError
-from repro.settings import MOST_WORKERS, Settings, Slurm, require_whole
-from repro.store import Folder, StoredRun
+from repro.errors import ReproError, option, spelled
+from repro.measurements import Pace
+from repro.settings import MOST_WORKERS, Settings, Slurm, require_whole, slurm_option
+from repro.store import Folder, StoredRun, shortest
 from repro.views.terminal import as_html, as_text, run_view
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C, with the run as far as it got."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(Folder(run.folder).how_to_resume())
+        super().__init__(_how_to_resume(Folder(run.folder)))
         self.run = run
 
 
@@ -81,9 +82,10 @@ def run(
     if not experiments:
         raise ReproError("Name an experiment, a file, a folder, or all.")
     if eager and fast:
-        raise ReproError("--eager and --fast rule each other out. Choose one.")
-    require_whole("--jobs", jobs, 1, MOST_WORKERS)
-    options: dict[str, Any] = {"seed": seed, "seeds": seeds, "lr": lr, "epochs": epochs, "batch_size": batch_size}
+        raise ReproError(f"{option('eager', True)} and {option('fast', True)} rule each other out. Choose one.")
+    require_whole(option("jobs"), jobs, 1, MOST_WORKERS)
+    given = {"seed": seed, "seeds": seeds, "lr": lr, "epochs": epochs, "batch_size": batch_size}
+    options = {name: _python_number(value) for name, value in given.items()}
     # Mistakes are cheap to find before torch is imported.
     Settings(**options, threads=1 if threads is None else threads)
     for target in experiments:
@@ -93,19 +95,15 @@ def run(
     from repro.runner.local import default_workers
     from repro.runner.plan import new_plan
     from repro.runner.slurm import DEFAULT_JOBS
-    from repro.training.device import choose_device, default_threads
+    from repro.training.device import default_threads
 
-    # The node that submits to Slurm need not have a GPU itself.
-    chosen = ("cuda" if slurm.gpus else "cpu") if slurm and device in (None, "cuda") else str(choose_device(device))
-    if slurm and device == "cuda" and not slurm.gpus:
-        raise ReproError("--device cuda on Slurm needs --gpus 1.")
-    options = {name: getattr(value, "item", lambda v=value: v)() for name, value in options.items()}  # NumPy scalars
+    chosen = _device(device, slurm)
     settings = Settings(
         **options,
         device=chosen,
         # Many seeds get a thread each, whatever `jobs` is, since a sum's rounding depends on how it is shared out.
         threads=threads or (1 if seeds > 1 else default_threads()),
-        pace="eager" if eager else "fast" if fast else "auto",
+        pace=_pace(eager, fast),
     )
     data = data_dir or os.environ.get("REPRO_DATA_DIR")
     plan = new_plan(
@@ -126,8 +124,7 @@ def resume(run: str | Path, *, results: str | Path = "results", progress: bool =
     """Train only the seeds that a run is missing, with its stored settings."""
     folder = Folder.find(run, Path(results).expanduser())
     stored = Run.read(folder)
-    entries = stored.record.experiments
-    if all(stored[entry.name].finals and len(folder.stored_seeds(entry.name)) == entry.seeds for entry in entries):
+    if all(folder.is_finished(entry) for entry in stored.record.experiments):
         return stored
 
     from repro.runner.plan import resumed_plan
@@ -144,7 +141,11 @@ def compare(before: Run | str | Path, after: Run | str | Path, *, results: str |
     """Which final figures moved by more than noise, and what differs in settings, versions and device."""
     from repro.comparison import compare_runs
 
-    return compare_runs(*(run if isinstance(run, Run) else load(run, results=results) for run in (before, after)))
+    if not isinstance(before, Run):
+        before = load(before, results=results)
+    if not isinstance(after, Run):
+        after = load(after, results=results)
+    return compare_runs(before, after)
 
 
 @_collecting_seldom()
@@ -168,6 +169,36 @@ def assert_reproduces(*experiments: Target, **options: Any) -> Run:
     return result
 
 
+def _python_number(value: Any) -> Any:
+    """NumPy's scalars cannot be stored as JSON."""
+    return value.item() if hasattr(value, "item") else value
+
+
+def _pace(eager: bool, fast: bool) -> Pace:
+    if eager:
+        return "eager"
+    if fast:
+        return "fast"
+    return "auto"
+
+
+def _device(name: str | None, slurm: Slurm | None) -> str:
+    from repro.training.device import choose_device
+
+    if not slurm or name not in (None, "cuda"):
+        return str(choose_device(name))
+    # The node that submits to Slurm need not have a GPU itself.
+    if slurm.gpus:
+        return "cuda"
+    if name == "cuda":
+        raise ReproError(f"{option('device', 'cuda')} on Slurm needs {slurm_option('gpus', 1)}.")
+    return "cpu"
+
+
+def _how_to_resume(folder: Folder) -> str:
+    return spelled(command=folder.how_to_resume(), python=f"Go on with: repro.resume({shortest(folder.path)!r})")
+
+
 def _carry_out(plan: "Plan", show_progress: bool) -> Run:
     from repro.runner.execute import execute
     from repro.views.progress import progress_display
@@ -178,5 +209,5 @@ def _carry_out(plan: "Plan", show_progress: bool) -> Run:
     except KeyboardInterrupt:
         raise Interrupted(Run.read(plan.folder)) from None
     except ReproError as error:
-        raise ReproError(f"{error} {plan.folder.how_to_resume()}") from None
+        raise ReproError(f"{error} {_how_to_resume(plan.folder)}") from None
     return Run.read(plan.folder)

@@ -128,10 +128,22 @@ class Folder:
         return self.path / name / "verdict.json"
 
     def read_outcome(self, entry: Entry) -> Outcome:
-        if (path := self.verdict_file(entry.name)).exists():
-            return read_json(path, Outcome, "Delete it, and resume the run.")
-        done = f" ({len(self.stored_seeds(entry.name))} of {entry.seeds} seeds)" if entry.seeds > 1 else ""
-        return Outcome(entry.name, "inconclusive", f"It never finished{done}.")
+        path = self.verdict_file(entry.name)
+        if not path.exists():
+            done = f" ({len(self.stored_seeds(entry.name))} of {entry.seeds} seeds)" if entry.seeds > 1 else ""
+            return Outcome(entry.name, "inconclusive", f"It never finished{done}.")
+        outcome = read_json(path, Outcome, "Delete it, and resume the run.")
+        failed_for_missing_seeds = outcome.verdict == "failed" and not outcome.seeds
+        if failed_for_missing_seeds and self.has_all_seeds(entry):
+            return Outcome(entry.name, "inconclusive", "Its last seeds arrived late, so it has not been judged yet.")
+        return outcome
+
+    def has_all_seeds(self, entry: Entry) -> bool:
+        return len(self.stored_seeds(entry.name)) == entry.seeds
+
+    def is_finished(self, entry: Entry) -> bool:
+        """Whether every seed is stored and judged, and none crashed."""
+        return self.has_all_seeds(entry) and bool(self.read_outcome(entry).finals)
 
     def how_to_resume(self) -> str:
         return f"Go on with: repro run --resume {shlex.quote(shortest(self.path))}"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from repro.cli.parser import build_parser
-from repro.errors import ReproError
+from repro.errors import ReproError, command_line
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from repro.views.cells import printable
 
     try:
-        return COMMANDS[options.command](options)
+        with command_line():
+            return COMMANDS[options.command](options)
     except BrokenPipeError:
         raise
     except (ReproError, OSError) as error:

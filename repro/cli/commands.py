@@ -10,14 +10,25 @@ from typing import Any
 
 from repro import api, catalogue
 from repro.errors import ReproError
-from repro.settings import Slurm
+from repro.settings import Slurm, slurm_option
 from repro.store import shortest
 from repro.views import exports, terminal
 from repro.views.explanation import explanation_view
 
 _RUN_OPTIONS = (
-    *("seed", "seeds", "lr", "epochs", "batch_size", "device", "threads", "eager", "fast", "jobs"),
-    *("data_dir", "save_weights", "save_spread"),
+    "seed",
+    "seeds",
+    "lr",
+    "epochs",
+    "batch_size",
+    "device",
+    "threads",
+    "eager",
+    "fast",
+    "jobs",
+    "data_dir",
+    "save_weights",
+    "save_spread",
 )
 
 
@@ -31,11 +42,13 @@ def list_experiments(options: Namespace) -> int:
 
 
 def run(options: Namespace) -> int:
-    settings, slurm = _given(options, *_RUN_OPTIONS), _given(options, *Slurm.__struct_fields__)
+    settings = _given(options, *_RUN_OPTIONS)
+    slurm = _given(options, *Slurm.__struct_fields__)
     if options.resume and (options.experiments or settings or slurm or options.executor):
         raise ReproError("--resume takes the experiments and settings from the run. Leave them out.")
     if slurm and options.executor != "slurm":
-        raise ReproError("--partition, --account, --time and --gpus need --executor slurm.")
+        flags = ", ".join(slurm_option(field) for field in slurm)
+        raise ReproError(f"Slurm's options ({flags}) need --executor slurm. Add it, or leave them out.")
     for path in _given(options, "junit", "markdown", "csv").values():
         _require_writable(path)
     try:
@@ -106,13 +119,12 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
 
 
 def _present(result: api.Run, options: Namespace) -> int:
-    for path, write in [
-        (options.junit, exports.write_junit),
-        (options.markdown, exports.append_markdown),
-        (options.csv, exports.write_csv),
-    ]:
-        if path:
-            write(result, path)
+    if options.junit:
+        exports.write_junit(result, options.junit)
+    if options.markdown:
+        exports.append_markdown(result, options.markdown)
+    if options.csv:
+        exports.write_csv(result, options.csv)
     if options.json:
         print(exports.as_json(exports.summary(result, options.all)))
     else:
@@ -121,12 +133,16 @@ def _present(result: api.Run, options: Namespace) -> int:
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
 
 
 def _require_writable(path: Path) -> None:
-    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+    if path.exists():
+        writable = not path.is_dir() and os.access(path, os.W_OK)
+    else:
+        nearest = next(parent for parent in path.absolute().parents if parent.exists())
+        writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    if not writable:
         raise ReproError(f"Cannot write {path}. Name a file in a folder that you can write.")
 
 

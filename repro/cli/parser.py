@@ -14,7 +14,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
-        if mistyped := re.match(r"argument COMMAND: invalid choice: '(.*)' \(choose from (.*)\)", message):
+        mistyped = re.match(r"argument COMMAND: invalid choice: '(.*)' \(choose from (.*)\)", message)
+        if mistyped:
             message = str(unknown("command", mistyped[1], re.findall(r"\w+", mistyped[2])))
         self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
 
@@ -40,22 +41,31 @@ def build_parser() -> argparse.ArgumentParser:
 
     stored = "an id or a folder (default: your latest run)"
     command("list", "list the built-in experiments", results=False)
-    _add_run(run := command("run", "train experiments, check their numbers and record the verdict"))
-    (show := command("show", "show a stored run")).add_argument("run", nargs="?", metavar="RUN", help=stored)
+
+    run = command("run", "train experiments, check their numbers and record the verdict")
+    _add_run(run)
     _add_outputs(run)
+
+    show = command("show", "show a stored run")
+    show.add_argument("run", nargs="?", metavar="RUN", help=stored)
     _add_outputs(show)
+
     report = command("report", "write a stored run as one HTML file", json=False)
     report.add_argument("run", nargs="?", metavar="RUN", help=stored)
     report.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: report.html in the run's folder")
-    compare = command("compare", "say which figures moved between two runs")
+
+    compare = command("compare", "say which metrics moved between two runs")
     compare.add_argument("runs", nargs=2, metavar="RUN", help="an id or a folder")
+
     importer = command("import", "read the printed numbers of a notebook or a log", results=False)
     importer.add_argument("file", type=Path, metavar="FILE", help="a saved notebook, a Markdown page or a log")
     importer.add_argument("--fit", type=int, metavar="K", help="which of its fits to write, counted from 1")
     importer.add_argument("--to", type=Path, metavar="FILE.py", help="write this module, and references beside it")
     importer.add_argument("--columns", metavar="NAMES", help="name a loop's bare columns, as in step,cost,W,b")
+
     explain = command("explain", "look for the reason why a port differs", results=False)
     explain.add_argument("experiment", metavar="EXPERIMENT", help="a built-in name or a file")
+
     for added in (run, explain):
         added.add_argument("--data-dir", type=Path, metavar="DIR", help="a torchvision folder with the data sets")
     return parser
@@ -77,10 +87,14 @@ def _add_run(run: argparse.ArgumentParser) -> None:
     add("--fast", action="store_true", default=None, help="take the fast path however short the run is")
     add("--jobs", type=int, metavar="N", help="workers (default: one for each core or GPU; 100 on Slurm)")
     add("--executor", choices=["local", "slurm"], help="default: local")
-    add("--partition", help="on Slurm")
-    add("--account", help="on Slurm")
-    add("--time", type=int, dest="minutes", metavar="MINUTES", help="for each Slurm job (default: 60)")
-    add("--gpus", type=int, metavar="N", help="for each Slurm job: 0 (default) or 1")
+    add = run.add_argument_group("Slurm", "What you leave out comes from your SBATCH_* variables.").add_argument
+    add("--partition", metavar="NAME", help="the partition to run in")
+    add("--account", metavar="NAME", help="the account to charge")
+    add("--time", type=int, dest="minutes", metavar="MINUTES", help="for each job (default: 60)")
+    add("--gpus", type=int, metavar="N", help="for each job: 0 (default) or 1")
+    add("--mem", metavar="SIZE", help="memory for each job, such as 8G")
+    add("--qos", metavar="NAME", help="the quality of service")
+    add("--constraint", metavar="FEATURES", help="the features that a node must have")
     add = run.add_argument_group("saving").add_argument
     add("--save-weights", action="store_true", default=None, help="store each seed's state_dict")
     add("--save-spread", action="store_true", default=None, help="keep a reproduced run's spread beside its references")
