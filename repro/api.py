@@ -92,10 +92,10 @@ def run(
         if isinstance(target, str | Path):
             catalogue.find(target)
 
+    from repro.hardware.device import default_threads
     from repro.runner.local import default_workers
     from repro.runner.plan import new_plan
     from repro.runner.slurm import DEFAULT_JOBS
-    from repro.training.device import default_threads
 
     chosen = _device(device, slurm)
     settings = Settings(
@@ -183,7 +183,7 @@ def _pace(eager: bool, fast: bool) -> Pace:
 
 
 def _device(name: str | None, slurm: Slurm | None) -> str:
-    from repro.training.device import choose_device
+    from repro.hardware.device import choose_device
 
     if not slurm or name not in (None, "cuda"):
         return str(choose_device(name))

@@ -1,5 +1,7 @@
 import os
 import random
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +16,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import repro
 from repro import Experiment, Fit, Keras
-from repro.accelerate import library
+from repro.accelerate import compiled, library
 from repro.accelerate.rewrites import rewrites
+from repro.hardware import threads
 
 keras = Keras("3")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -113,6 +116,15 @@ class Remembering(nn.Module):
         return output
 
 
+class MaxNorm(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 1)
+
+    def forward(self, x):
+        self.weight.data = self.weight.data.renorm(2, 0, 0.1)
+        return super().forward(x)
+
+
 class Gambling(nn.Module):
     def forward(self, x):
         return x * (2 if random.random() < 0.1 else 1)
@@ -126,7 +138,7 @@ UNFAITHFUL = {
     "Python's generator": ({"model": lambda: net(Gambling())}, "state in Python"),
     "a mask": ({"loss": lambda out, y: (out - y)[y > -2].square().mean()}, "depend on the data"),
     "a rate by step": ({"optimizer": keras.optimizer("sgd", lr=lambda step: 0.1 / (1 + step // 9))}, "state in Python"),
-    "a rate by epoch": ({"schedule": lambda epoch, lr: lr / 2}, "schedule"),
+    "weights rebound through .data": ({"model": MaxNorm}, "`.data`"),
 }
 
 
@@ -137,9 +149,111 @@ def test_what_cannot_be_traced_runs_eagerly_and_says_so(settings, reason, device
     assert outcome.paths == ["eager"] and len(outcome.notes) == 1 and reason in outcome.notes[0]
 
 
-def test_a_wrong_compilation_is_not_used(monkeypatch):
-    monkeypatch.setattr("repro.accelerate.compiled.library_for", lambda *_: lambda arguments: [torch.ones(1)])
-    assert "does not agree" in both().notes[0]
+class Changing(nn.Sequential):
+    """Calls `change` on itself as its second epoch starts, and leaves no other trace."""
+
+    def __init__(self, change):
+        super().__init__(*net(nn.Tanh(), nn.Dropout(0.3)))
+        self[0].requires_grad_(False)
+        self.change, self.strength = change, 0.0
+        os.environ["EPOCHS_BEGUN"] = ""
+
+    def train(self, mode=True):
+        if mode:
+            os.environ["EPOCHS_BEGUN"] += "."
+            if os.environ["EPOCHS_BEGUN"] == "..":
+                self.change(self)
+        return super().train(mode)
+
+
+CHANGES = {
+    "thawing": lambda model: model.requires_grad_(),
+    "a dropout rate": lambda model: setattr(model[2], "p", 0.8),
+    "a penalty's weight": lambda model: setattr(model, "strength", 0.5),
+    "a rebound weight": lambda model: setattr(model[3].weight, "data", model[3].weight.data * 3),
+    "a gradient hook": lambda model: model[3].weight.register_hook(lambda gradient: -gradient),
+    "a forward hook": lambda model: model[1].register_forward_hook(lambda layer, inputs, output: 2 * output),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_between_epochs_ends_the_fast_path(uncompiled, monkeypatch, change):
+    monkeypatch.setenv("EPOCHS_BEGUN", "")
+    outcome = both(model=lambda: Changing(change), penalty=lambda model: model.strength * model[3].weight.abs().sum())
+    assert outcome.paths == ["compiled"] and "from epoch 2 on" in outcome.notes[0]
+
+
+def test_a_weight_that_is_changed_in_place_stays_on_the_fast_path(uncompiled, monkeypatch):
+    monkeypatch.setenv("EPOCHS_BEGUN", "")
+    assert both(model=lambda: Changing(lambda model: model[3].weight.data.mul_(3)), batch_size=1).notes == []
+
+
+def test_a_variable_of_an_imported_module_is_watched_too(uncompiled, monkeypatch, tmp_path):
+    write(
+        "warming.py",
+        "calls = 0\ndef loss(a, b):\n    global calls; calls += 1\n    return (a - b).abs().mean() * min(calls, 9)",
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    import warming
+
+    def model():
+        warming.calls = 0
+        return net()
+
+    assert "state in Python" in both(model=model, loss=warming.loss).notes[0]
+
+
+@pytest.mark.parametrize("wrong", range(18))
+def test_a_compilation_that_gets_one_tensor_wrong_is_not_used(monkeypatch, wrong):
+    """Six weights, three buffers, and the first of the optimiser's tensors. Each in turn changes by 5% too much."""
+
+    def library_for(graph, _):
+        def faulty(arguments):
+            before = arguments[wrong].clone()
+            metrics = graph(*arguments)
+            change = arguments[wrong] - before
+            arguments[wrong].add_(0.05 * change if change.is_floating_point() else 1)
+            return metrics
+
+        return faulty
+
+    monkeypatch.setattr("repro.accelerate.compiled.library_for", library_for)
+    outcome = both(model=lambda: net(nn.Tanh(), keras.batch_norm(8)), optimizer=keras.optimizer("adam"), epochs=1)
+    assert "does not agree" in outcome.notes[0]
+
+
+@pytest.mark.parametrize("option", ["--eager", "--fast"])
+def test_a_private_name_that_has_moved_means_eager_training(option):
+    script = "import torch._prims_common as m; del m.suggest_memory_format; from repro.cli import console; console()"
+    command = [sys.executable, "-c", script, "run", write("tiny.py", TINY), option]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0 and ("Ran eagerly" in finished.stdout) == (option == "--fast")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("width", "same_sums"), [(8, True), (50_000, False)])
+def test_the_numbers_do_not_depend_on_the_load(monkeypatch, width, same_sums):
+    """With cores short, a compiled step goes to one thread, but only if that leaves every sum as it is."""
+
+    def model():
+        return nn.Sequential(nn.Linear(3, width), nn.Tanh(), nn.Dropout(), nn.Linear(width, 1))
+
+    def final_loss(free_cores):
+        def looks(finished):
+            while not finished.wait(0.001):
+                yield free_cores
+
+        monkeypatch.setattr(threads, "_free_cores", looks)
+        return repro.run(Experiment(fit), device="cpu", fast=True, threads=2).experiments[0].final["loss"]
+
+    found = []
+    check = compiled.is_same_on_one_thread
+    monkeypatch.setattr(compiled, "is_same_on_one_thread", lambda *given: found.append(check(*given)) or found[-1])
+    x = torch.linspace(0, 99, 150).sin().view(50, 3)
+    optimizer = keras.optimizer("sgd", lr=1e-5)
+    fit = Fit(model=model, data=(x, x.sum(1)), loss=keras.loss("mse"), optimizer=optimizer, batch_size=1, epochs=3)
+    assert final_loss(free_cores=2) == final_loss(free_cores=1)
+    assert found == [same_sums]
 
 
 def test_with_no_compiler_it_runs_eagerly(monkeypatch, tmp_path):

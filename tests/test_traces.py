@@ -12,7 +12,7 @@ from torch import nn
 
 from repro import Keras, catalogue
 from repro.data import Splits
-from repro.training.device import repeatable
+from repro.hardware.arithmetic import repeatable
 from repro.training.loop import train
 from repro.training.recorder import Recorder
 from repro.training.step import Step

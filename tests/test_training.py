@@ -1,7 +1,6 @@
 """What tutorials do, through the public API."""
 
 import math
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,6 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 import repro
 from repro import Data, Experiment, Fit, Keras, catalogue
 from repro.data import Split
-from repro.training.device import repeatable
 from repro.training.step import Step
 
 keras = Keras("3")
@@ -184,16 +182,3 @@ def test_an_error_points_at_the_users_line(cli):
     assert "loading.py:6: NameError" in cli("run", "loading.py").err
     assert "syntax.py:3: SyntaxError" in cli("run", "syntax.py").err
     assert "training.py:9: ZeroDivisionError" in cli("run", "training.py").out
-
-
-def test_cuda_settings_are_exact_and_are_put_back(monkeypatch):
-    def settings():
-        backends = torch.backends
-        return backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32, torch.are_deterministic_algorithms_enabled()
-
-    monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    monkeypatch.setattr(torch.random, "fork_rng", lambda devices: nullcontext())
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    with repeatable(torch.device("cuda"), 1):
-        assert settings() == (False, False, True)
-    assert settings() == (False, True, False)

@@ -1,71 +1,126 @@
 """The same step, faster. Nothing here knows any particular model."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from repro.accelerate.compiled import compile_step
-from repro.accelerate.cuda_graph import capture_step, make_capturable
-from repro.accelerate.tracing import Traceable, Untraceable, python_state
+from repro.accelerate.step import FastStep, Samples, Traceable, Untraceable
 from repro.errors import ReproError
 from repro.measurements import CodePath, Pace
+
+if TYPE_CHECKING:
+    from repro.accelerate.snapshot import Snapshot, Snapshots
 
 # Where the fast path starts to pay. The choice may not depend on timings or on the cache, or the numbers would.
 FEWEST_STEPS = {"cpu": 20_000, "cuda": 1_000}
 
 
 class Stepper:
-    """Runs the steps of one fit. Its first two are eager: they create the optimiser's state and show side effects."""
+    """Runs the steps of one fit: on the fast path for as long as that equals the eager one, and else eagerly.
 
-    def __init__(self, step: Traceable, batch_size: int, total_steps: int, pace: Pace, scheduled: bool) -> None:
-        self.step, self.batch_size, self.pace = step, batch_size, pace
+    The first step creates the optimiser's state, and the second shows side effects. Only then is the step traced.
+    """
+
+    def __init__(self, step: Traceable, batch_size: int, total_steps: int, pace: Pace) -> None:
         self.path: CodePath = "eager"
         self.note = ""
-        self._fast: Callable[[Tensor, Tensor], list[Tensor]] | None = None
-        self._steps_done = 0
+        self._step = step
+        self._batch_size = batch_size
+        self._pace = pace
+        self._eager_steps = 0
+        self._fast: FastStep | None = None
+        self._snapshots: Snapshots | None = None
+        self._traced_from: Snapshot | None = None
         device = step.state()[0].device.type
-        self._hopeful = pace != "eager" and (pace != "auto" or total_steps >= FEWEST_STEPS.get(device, float("inf")))
-        if self._hopeful and scheduled:
-            self._give_up("it has a learning-rate schedule")
-        if self._hopeful and device == "cuda":
-            make_capturable(step.optimizer)
+        self._may_compile = pace != "eager"
+        if pace == "auto" and total_steps < FEWEST_STEPS.get(device, float("inf")):
+            self._may_compile = False
+        if self._may_compile and device == "cuda":
+            _keep_step_counts_on_device(step.optimizer)
 
-    def run(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Train on consecutive batches of these samples, and return a row of figures for each batch."""
-        rows, size, done = [], self.batch_size, 0
-        whole = len(inputs) // size * size
-        while done < len(inputs):
-            batch = inputs[done : done + size], targets[done : done + size]
-            if self._hopeful and self._steps_done >= 2 and done < whole:
-                self._accelerate(*batch)
-            if self._fast and done < whole:
-                rows.extend(self._fast(inputs[done:whole], targets[done:whole]))
-                done = whole
+    def begin_epoch(self, epoch: int) -> None:
+        """Leave the fast path if anything that it was traced from has changed since the last epoch."""
+        if self._fast is None:
+            return
+        assert self._snapshots
+        try:
+            unchanged = self._snapshots.take() == self._traced_from
+        except Untraceable:
+            unchanged = False
+        if not unchanged:
+            self._fast = None
+            self.note = f"Ran eagerly from epoch {epoch} on: the model, the loss or the optimiser changed."
+
+    def run(self, samples: Samples) -> Tensor:
+        """Train on consecutive batches of these samples, and return the loss and the metrics of each."""
+        count = len(samples[0])
+        in_whole_batches = count - count % self._batch_size
+        rows: list[Tensor] = []
+        done = 0
+        while done < count:
+            batch = [tensor[done : done + self._batch_size] for tensor in samples]
+            if self._may_compile and self._eager_steps >= 2 and done < in_whole_batches:
+                self._accelerate(batch)
+            if self._fast is not None and done < in_whole_batches:
+                rows += self._fast([tensor[done:in_whole_batches] for tensor in samples])
+                done = in_whole_batches
             else:
-                rows.append(self._eager(*batch))
-                done += size
+                rows.append(self._run_eagerly(batch))
+                done += self._batch_size
         return torch.stack(rows)
 
-    def _eager(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        self._steps_done += 1
-        if not self._hopeful or self._steps_done != 2:
-            return self.step(inputs, targets)
-        before = python_state(self.step)
-        figures = self.step(inputs, targets)
-        if before is None or python_state(self.step) != before:
-            self._give_up("it keeps state in Python, such as a step count or a schedule")
-        return figures
+    def _run_eagerly(self, batch: Samples) -> Tensor:
+        self._eager_steps += 1
+        if not self._may_compile or self._eager_steps != 2:
+            return self._step(*batch)
+        before = self._python_state()
+        metrics = self._step(*batch)
+        if self._may_compile and self._python_state() != before:
+            self._give_up("it changes state in Python, such as a step count or a weight's `.data`")
+        return metrics
 
-    def _accelerate(self, inputs: Tensor, targets: Tensor) -> None:
-        self._hopeful = False
+    def _python_state(self) -> object:
+        with self._falling_back():
+            from repro.accelerate.snapshot import Snapshots, python_random_state
+
+            self._snapshots = self._snapshots or Snapshots(self._step)
+            return self._snapshots.take(), python_random_state()
+        return None
+
+    def _accelerate(self, batch: Samples) -> None:
+        self._may_compile = False
+        with self._falling_back():
+            from repro.accelerate.compiled import CompiledStep
+            from repro.accelerate.cuda_graph import capture_step
+
+            assert self._snapshots
+            on_gpu = batch[0].is_cuda
+            fast = capture_step(self._step, batch) if on_gpu else CompiledStep(self._step, batch)
+            self._traced_from = self._snapshots.take()
+            self._fast = fast
+            self.path = "cuda-graph" if on_gpu else "compiled"
+
+    @contextmanager
+    def _falling_back(self) -> Iterator[None]:
+        """The step itself has run eagerly, so any error here is the fast path's, such as a private name that moved."""
         try:
-            self._fast = (capture_step if inputs.is_cuda else compile_step)(self.step, inputs, targets)
-            self.path = "cuda-graph" if inputs.is_cuda else "compiled"
+            yield
         except Untraceable as obstacle:
             self._give_up(str(obstacle))
+        except Exception as error:
+            self._give_up(f"torch {torch.__version__} cannot compile it ({type(error).__name__})")
 
     def _give_up(self, reason: str) -> None:
-        if self.pace == "pinned":
+        if self._pace == "pinned":
             raise ReproError(f"Earlier seeds took the fast path, and this one cannot: {reason}. Start a new run.")
-        self._hopeful, self.note = False, f"Ran eagerly: {reason}."
+        self._may_compile = False
+        self.note = f"Ran eagerly: {reason}."
+
+
+def _keep_step_counts_on_device(optimizer: torch.optim.Optimizer) -> None:
+    for group in optimizer.param_groups:
+        if "capturable" in group:
+            group["capturable"] = True

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
+from repro.accelerate.internals import suggest_memory_format, times_written
 from repro.accelerate.tracing import Decompositions
 
 aten = torch.ops.aten
@@ -106,7 +106,7 @@ class _Convolutions:
         plain = kernel.dim() == 4 and len(padding) == 2 and {*stride, *dilation, groups} == {1} and not transposed
         if not plain or images.numel() * math.prod(kernel.shape[2:]) > MOST_PATCH_VALUES:
             return None
-        key = images._version, kernel.shape, padding
+        key = times_written(images), kernel.shape, padding
         for known, known_key, patches in self._patches:
             if known is images and known_key == key:
                 return patches

@@ -1,103 +1,45 @@
 """Record a whole step (forward, backward and update) as one graph, but only if the graph is faithful to it."""
 
-import io
-import pickle
-import random
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-import cloudpickle
-import numpy as np
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
+
+from repro.accelerate.internals import as_if_compiling, make_fx
+from repro.accelerate.step import Samples, Traceable, Untraceable, rolled_back
 
 Decompositions = dict[Any, Callable[..., Any]]
 
 
-class Untraceable(Exception):
-    """Why the step has to run eagerly."""
-
-
-class Traceable(Protocol):
-    optimizer: torch.optim.Optimizer
-
-    def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor: ...
-
-    def state(self) -> list[Tensor]: ...
-
-
 @dataclass(frozen=True)
 class Trace:
-    """`graph` takes `tensors`, then inputs and targets. It holds no tensor itself, so its code says all about it."""
+    """`graph` takes `tensors` and then a batch. It holds no tensor itself, so its code says all about it."""
 
     graph: fx.GraphModule
     tensors: list[Tensor]
 
 
-def trace(step: Traceable, inputs: Tensor, targets: Tensor, rewrites: Callable[[], Decompositions] = dict) -> Trace:
+def trace(step: Traceable, batch: Samples, rewrites: Callable[[], Decompositions] = dict) -> Trace:
     """Trace twice on different data: whatever Python bakes into the graph then shows as a difference."""
+    other_batch = [batch[0].roll(1), *batch[1:]]
     with rolled_back(step):
-        first, second = (_trace_once(step, inputs.roll(shift), targets, rewrites()) for shift in (0, 1))
-    pairs = zip(first.tensors, second.tensors, strict=True)
-    if first.graph.code != second.graph.code or not all(a is b or torch.equal(a, b) for a, b in pairs):
+        first = _trace_once(step, batch, rewrites())
+        second = _trace_once(step, other_batch, rewrites())
+    if first.graph.code != second.graph.code or not all(map(_is_same, first.tensors, second.tensors)):
         raise Untraceable("its operations change from step to step")
     return first
-
-
-@contextmanager
-def rolled_back(step: Traceable) -> Iterator[None]:
-    """Undo whatever trial steps do to the weights, the optimiser and the random state."""
-    state = step.state()
-    saved = [tensor.detach().clone() for tensor in state]
-    try:
-        with torch.random.fork_rng(devices=[state[0].device] if state[0].is_cuda else []):
-            yield
-    finally:
-        for tensor, value in zip(state, saved, strict=True):
-            tensor.detach().copy_(value)
-            tensor.grad = None
-
-
-def python_state(step: Traceable) -> tuple[object, ...] | None:
-    """All that the step holds outside its registered tensors, or None if that cannot be told."""
-    registered = {id(tensor) for tensor in step.state()}
-    seen: list[_Same] = []
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: object) -> int | None:
-            if not isinstance(value, Tensor):
-                return None
-            seen.append(_Same(value, 0 if id(value) in registered else value._version))
-            return 0
-
-    try:
-        for _ in range(2):  # pickling caches things on classes the first time
-            seen.clear()
-            Pickler(file := io.BytesIO()).dump((step, vars(step.optimizer), random.getstate(), np.random.get_state()))
-    except (TypeError, RuntimeError, pickle.PicklingError):
-        return None
-    return file.getvalue(), seen
-
-
-@dataclass(eq=False)
-class _Same:
-    """Equal while it is the same tensor and was not written to."""
-
-    tensor: Tensor
-    version: int
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.tensor is other.tensor and self.version == other.version
 
 
 class _NoPeeking(TorchFunctionMode):
     """Values that reach Python would be frozen into the graph, along with any branch taken on them."""
 
-    PEEKS = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"})
+    PEEKS = frozenset(
+        {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"}
+        | {"equal", "allclose", "is_nonzero", "__contains__"}
+    )
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in self.PEEKS:
@@ -105,54 +47,57 @@ class _NoPeeking(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _as_if_compiling(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """Under the two flags that torch.compile sets, torch's optimisers keep their step counts in tensors."""
-    with ExitStack() as undo:
-        undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler._is_compiling_flag)
-        torch.compiler._is_compiling_flag = True
-        for group in optimizer.param_groups:
-            if "capturable" in group:
-                undo.callback(group.update, capturable=group["capturable"])
-                group["capturable"] = True
-        yield
-
-
-def _trace_once(step: Traceable, inputs: Tensor, targets: Tensor, rewrites: Decompositions) -> Trace:
+def _trace_once(step: Traceable, batch: Samples, rewrites: Decompositions) -> Trace:
     def run(*arguments: Tensor) -> tuple[Tensor]:
         with _NoPeeking():
-            return (step(*arguments[-2:]),)
+            return (step(*arguments[-len(batch) :]),)
 
-    tensors = step.state()
-    try:
-        with _as_if_compiling(step.optimizer):
-            module = make_fx(run, decomposition_table=rewrites)(*tensors, inputs.clone(), targets.clone())
-    except Untraceable:
-        raise
-    except Exception as error:  # the same step has just run eagerly, so the fault is the tracer's
-        raise Untraceable(f"torch cannot trace it ({type(error).__name__})") from error
+    state = step.state()
+    with as_if_compiling(step.optimizer):
+        module = make_fx(run, decomposition_table=rewrites)(*state, *(tensor.clone() for tensor in batch))
     graph = module.graph
-    inputs_node = graph.find_nodes(op="placeholder")[-2]
     for node in reversed(list(graph.nodes)):
         if _shape_depends_on_data(node):
             raise Untraceable("the shapes in it depend on the data")
         node.meta.clear()
-        if node.op == "get_attr":
-            if not isinstance(constant := getattr(module, node.target), Tensor):
-                raise Untraceable("it uses a random generator of its own")
-            with graph.inserting_before(inputs_node):
-                node.replace_all_uses_with(graph.placeholder(f"constant_{len(tensors)}"))
-            tensors.append(constant)
+        if getattr(node.target, "namespace", None) == "profiler":
             graph.erase_node(node)
-        elif getattr(node.target, "namespace", None) == "profiler":
-            graph.erase_node(node)
+    constants = _turn_constants_into_arguments(module, before=graph.find_nodes(op="placeholder")[len(state)])
+    if _storages(constants) & _storages(state):
+        raise Untraceable("it reaches a weight through a second tensor")  # the graph cannot know that they are one
     graph.set_codegen(fx.graph.CodeGen())  # plain positional arguments
     graph.output_node().args = (tuple(graph.output_node().all_input_nodes),)
     graph.eliminate_dead_code()
-    return Trace(fx.GraphModule(torch.nn.Module(), graph), tensors)
+    return Trace(fx.GraphModule(torch.nn.Module(), graph), [*state, *constants])
+
+
+def _turn_constants_into_arguments(module: fx.GraphModule, before: fx.Node) -> list[Tensor]:
+    graph = module.graph
+    constants: list[Tensor] = []
+    arguments: dict[int, fx.Node] = {}
+    for node in graph.find_nodes(op="get_attr"):
+        constant = getattr(module, str(node.target))
+        if not isinstance(constant, Tensor):
+            raise Untraceable("it uses a random generator of its own")
+        if id(constant) not in arguments:
+            with graph.inserting_before(before):
+                arguments[id(constant)] = graph.placeholder(f"constant_{len(constants)}")
+            constants.append(constant)
+        node.replace_all_uses_with(arguments[id(constant)])
+        graph.erase_node(node)
+    return constants
 
 
 def _shape_depends_on_data(node: fx.Node) -> bool:
     if node.target is torch.ops.aten.index.Tensor:
-        return any(index and index.meta["val"].dtype is torch.bool for index in node.args[1])  # type: ignore[union-attr]
+        indices = node.all_input_nodes[1:]
+        return any(index.meta["val"].dtype is torch.bool for index in indices)
     return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+
+
+def _storages(tensors: list[Tensor]) -> set[int]:
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if tensor.numel()}
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    return first is second or torch.equal(first, second)

@@ -11,8 +11,9 @@ from repro.diagnosis import data, loss, model, optimizer
 from repro.diagnosis.finding import Explanation
 from repro.diagnosis.probe import Probe
 from repro.errors import ReproError, describe
+from repro.hardware.arithmetic import repeatable
+from repro.hardware.device import default_threads
 from repro.runner.worker import data_dir, load_data
-from repro.training.device import default_threads, repeatable
 
 # Among findings of equal effect, this order holds: a cause before its symptom.
 INSPECTIONS = (

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from repro.data import Splits
 from repro.experiment import Experiment, Fit
+from repro.hardware.arithmetic import seed_everything
 from repro.keras import Keras
 from repro.measurements import Hyperparameters, Key
-from repro.training.device import seed_everything
 from repro.training.step import Step
 from repro.training.structure import Calls
 

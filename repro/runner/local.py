@@ -7,12 +7,15 @@ import sys
 import threading
 from dataclasses import replace
 
+import psutil
 import torch
 
 from repro.errors import describe
+from repro.hardware.limits import usable_cores, usable_memory
 from repro.runner.worker import Job, work
 
-MOST_DEFAULT_WORKERS = 16  # each holds torch and the data
+MOST_DEFAULT_WORKERS = 16
+TRAINING_BYTES = 2**29  # what a worker usually needs beyond torch and the experiment
 
 # The worker leaves Ctrl-C to its parent, and collects garbage as seldom as it does.
 _START = """
@@ -26,10 +29,16 @@ serve()
 
 
 def default_workers(device: str) -> int:
-    if device.startswith("cuda"):
-        return torch.cuda.device_count() if device == "cuda" else 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_DEFAULT_WORKERS)
+    """One for each GPU or core, as far as memory allows. A worker holds all that this process has loaded, and more."""
+    if device == "cuda":
+        processors = torch.cuda.device_count()
+    elif device.startswith("cuda"):
+        processors = 1
+    else:
+        processors = min(usable_cores(), MOST_DEFAULT_WORKERS)
+    loaded: int = psutil.Process().memory_info().rss
+    fitting = (usable_memory() - loaded) // (loaded + TRAINING_BYTES)
+    return max(1, min(processors, fitting))
 
 
 class LocalWorkers:

@@ -20,12 +20,13 @@ from repro.catalogue import Loaded
 from repro.errors import ReproError, describe
 from repro.experiment import Fit
 from repro.files import write_atomically, write_json
+from repro.hardware.arithmetic import repeatable
+from repro.hardware.device import choose_device, device_name
 from repro.runner.slurm import require_slurm
 from repro.runner.spreads import check_can_save_spread
 from repro.runner.worker import data_dir, load_data
 from repro.settings import Settings, Slurm
 from repro.store import BUILT_IN, IN_MEMORY, Entry, Folder, Record
-from repro.training.device import choose_device, device_name, repeatable
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from repro.data import Splits
 from repro.errors import ReproError, describe
 from repro.experiment import Experiment, Fit
 from repro.files import write_atomically
+from repro.hardware.arithmetic import repeatable, seed_everything
+from repro.hardware.device import device_name
 from repro.measurements import Measurements, Pace, Pictures
 from repro.settings import Settings
 from repro.store import Folder
-from repro.training.device import device_name, repeatable, seed_everything
 from repro.training.loop import train
 from repro.training.pictures import only_weight, pictures_of
 from repro.training.recorder import Recorder

@@ -18,7 +18,7 @@ def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Call
     """Train `step`'s model for all its epochs. `report` hears which share of them is done."""
     fit, split = step.fit, data.train
     size = min(fit.batch_size, len(split))
-    stepper = Stepper(step, size, fit.epochs * math.ceil(len(split) / size), pace, scheduled=bool(fit.schedule))
+    stepper = Stepper(step, size, fit.epochs * math.ceil(len(split) / size), pace)
     stretch = size * math.ceil(SAMPLES_BETWEEN_REPORTS / size)
     order = torch.arange(len(split))
     for epoch in range(1, fit.epochs + 1):
@@ -31,10 +31,11 @@ def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Call
         if size < len(split) and (epoch == 1 if fit.shuffle == "once" else fit.shuffle):
             order = torch.randperm(len(split))
         step.model.train()
+        stepper.begin_epoch(epoch)
         rows = []
         for done, indices in enumerate(order.to(split.inputs.device).split(stretch)):
             report((epoch - 1 + done * stretch / len(split)) / fit.epochs)
-            rows.append(stepper.run(split.inputs.index_select(0, indices), split.targets.index_select(0, indices)))
+            rows.append(stepper.run([split.inputs.index_select(0, indices), split.targets.index_select(0, indices)]))
         recorder.after_epoch(epoch, torch.cat(rows))
     measured = recorder.after_training()
     measured.path, measured.note = stepper.path, stepper.note

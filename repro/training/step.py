@@ -38,7 +38,8 @@ class Step:
         self.metrics = metrics_of(fit, wanted)
         self.names = ["loss", *self.metrics]
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor:
+    def __call__(self, *batch: Tensor) -> Tensor:
+        inputs, targets = batch
         with torch.set_grad_enabled(self.fit.gradient is None):
             loss, figures = self.score(inputs, targets)
         if self.fit.gradient is None:
