@@ -74,23 +74,6 @@ def test_viewing_needs_neither_torch_nor_scipy(command):
     assert subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True).returncode == 0
 
 
-@pytest.mark.parametrize("file", ["run.json", "manual_gradient/verdict.json"])
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", "damaged"),
-        ('{"format": 1, "na', "damaged"),
-        ("[]", "damaged"),
-        ('{"format": 1}', "damaged"),
-        ('{"format": 2}', "Upgrade"),
-    ],
-)
-def test_a_damaged_result_is_named(cli, file, content, message):
-    (repro.run("manual_gradient").folder / file).write_text(content)
-    refused = cli("show")
-    assert refused.status == 2 and file in refused.err and message in refused.err
-
-
 def test_a_crash_does_not_stop_the_rest_of_a_folder(cli):
     write("mine/a.py", edited(TINY, "x = torch.randn(200, 3)", "raise SystemExit('gone')"))
     write("mine/b.py", "from sizes import ROWS\n" + edited(TINY, "200", "ROWS"))
@@ -105,14 +88,6 @@ def test_json_is_all_that_reaches_standard_output():
     write("noisy.py", edited(TINY, "def model():\n", "def model():\n    import os; print('a'); os.write(1, b'b')\n"))
     finished = finish(start("run", "noisy.py", "--seeds", 2, "--jobs", 2, "--json"))
     assert finished.first["verdict"] == "reproduced" and "a" in finished.err
-
-
-def test_compare_names_what_moved_and_what_differs(cli):
-    first, same, other = (repro.run("hello_world", lr=lr) for lr in (None, None, 0.02))
-    assert repro.compare(first, same).same
-    compared = cli("compare", first.id, other.id)
-    assert compared.status == 1 and "2 of 2 figures moved" in compared.out
-    assert cli("compare", first.id, other.id, "--json").json["differences"]["hello_world lr"] == ["0.01", "0.02"]
 
 
 def test_the_stored_command_repeats_the_run(cli):

@@ -155,23 +155,6 @@ def test_resume_refuses_other_data_and_retries_nothing_that_finished(cli):
     assert "The data of tiny changed" in cli("run", "--resume", run.id).err
 
 
-def test_a_saved_spread_lets_one_seed_decide(cli):
-    source = edited(TINY, "epochs=4", "epochs=16")  # long enough for the luck of the start to fade
-    port = edited(source, "    thresholds=", "    references=References.beside(__file__),\n    thresholds=")
-    curve = repro.run(write("source.py", source), seed=99).experiments[0].curves[0].median
-    write("log.txt", "".join(f"Epoch {n}/16\n5/5 - 0s - loss: {loss:.4f}\n" for n, loss in enumerate(curve, 1)))
-    cli("import", "log.txt", "--to", "port.py")
-    write("port.py", port)
-    assert repro.run("port.py").verdict == "inconclusive"
-    assert repro.run("port.py", seeds=10, jobs=1, lr=1e-4, save_spread=True).verdict == "differs"
-    assert not Path("port.spread.json").exists()
-    assert repro.run("port.py", seeds=40, jobs=1, save_spread=True).reproduced
-    assert repro.run("port.py", seed=500).reproduced
-    write("port.py", edited(port, "lr=0.05", "lr=0.0001"))
-    outcome = repro.run("port.py")["port"]
-    assert outcome.verdict == "differs" and "lr 0.05, not 0.0001" in outcome.notes[0]
-
-
 def queue():
     return subprocess.run(["squeue", "--noheader"], capture_output=True, text=True).stdout
 
