@@ -13,6 +13,7 @@ from markupsafe import Markup
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from repro.measurements import Pictures
 from repro.verdict.outcome import Check, Curve, Outcome, position
@@ -130,7 +131,7 @@ def checks_on(curve: Curve, outcome: Outcome, kind: str = "figure") -> list[Chec
     ]
 
 
-def _drawable(values: Sequence[float | None]) -> np.typing.NDArray[np.float64]:
+def _drawable(values: Sequence[float | None]) -> NDArray[np.float64]:
     """NaN leaves a gap, where a diverged value would overflow the axis."""
     array = np.array(values, dtype=np.float64)
     return np.where(np.abs(array) < 1e38, array, np.nan)
