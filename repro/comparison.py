@@ -6,7 +6,7 @@ from msgspec import structs
 
 from repro.errors import ReproError
 from repro.store import StoredRun
-from repro.verdict.movement import Movement, movements
+from repro.verdict.movement import Movement, movements, vanished_metrics
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,11 +16,14 @@ class Comparison:
     movements: list[Movement]
     differences: dict[str, tuple[str, str]]  # of settings, versions, device and verdicts
     unfinished: list[str]  # experiments that both runs have, and that one has no figures for
+    vanished: list[str]  # experiments and metrics that only the first run has
 
     @property
     def same(self) -> bool:
-        """Whether every final figure is known to be within noise."""
-        return not self.unfinished and all(movement.status == "same" for movement in self.movements)
+        """Whether every final metric of the first run is in the second, and known to be within noise."""
+        if self.unfinished or self.vanished:
+            return False
+        return all(movement.status == "same" for movement in self.movements)
 
     def __repr__(self) -> str:
         from repro.views.terminal import as_text, comparison_view
@@ -43,7 +46,12 @@ def compare_runs(before: StoredRun, after: StoredRun) -> Comparison:
         if first.get(name) != second.get(name)
     }
     unfinished = [pair[0].name for pair in pairs if not all(outcome.finals for outcome in pair)]
-    return Comparison(before.id, after.id, movements(pairs), differences, unfinished)
+    paired = {earlier.name for earlier, _ in pairs}
+    vanished = [outcome.name for outcome in before.experiments if outcome.name not in paired]
+    for earlier, later in pairs:
+        if earlier.name not in unfinished:
+            vanished += [f"{earlier.name} {final.label}" for final in vanished_metrics(earlier, later)]
+    return Comparison(before.id, after.id, movements(pairs), differences, unfinished, vanished)
 
 
 def _circumstances(run: StoredRun, shared: dict[str, str]) -> dict[str, str]:

@@ -24,10 +24,9 @@ class Movement(Struct):
 def movements(pairs: list[tuple[Outcome, Outcome]]) -> list[Movement]:
     shared = []
     for first, second in pairs:
-        # Runs of different lengths are compared at their own last epochs.
-        finals = {(final.key.fit, final.key.metric, final.key.sample): final for final in second.finals}
+        finals = {_identity(final): final for final in second.finals}
         for before in first.finals:
-            if after := finals.get((before.key.fit, before.key.metric, before.key.sample)):
+            if after := finals.get(_identity(before)):
                 shared.append((first, before, after))
     found = []
     for outcome, before, after in shared:
@@ -41,6 +40,17 @@ def movements(pairs: list[tuple[Outcome, Outcome]]) -> list[Movement]:
             movement.status = "unknown"
         found.append(movement)
     return found
+
+
+def vanished_metrics(before: Outcome, after: Outcome) -> list[Final]:
+    """What the first run measured and the second did not."""
+    remaining = {_identity(final) for final in after.finals}
+    return [final for final in before.finals if _identity(final) not in remaining]
+
+
+def _identity(final: Final) -> tuple[int, str, int | None]:
+    """Without the epoch, since runs of different lengths are compared at their own last epochs."""
+    return final.key.fit, final.key.metric, final.key.sample
 
 
 def _rounding(before: Final, after: Final) -> float:

@@ -60,16 +60,18 @@ def comparison_view(comparison: "Comparison") -> RenderableType:
         for noise in ["" if move.noise is None else f"±{move.noise:.2g}"]
     ]
     parts: list[RenderableType] = [plain(f"From {comparison.before} to {comparison.after}"), Text()]
-    parts += [table(("figure", "before", "after", "noise", ""), rows), Text()] if rows else []
+    parts += [table(("metric", "before", "after", "noise", ""), rows), Text()] if rows else []
     if comparison.differences:
         changed = [(name, *values) for name, values in comparison.differences.items()]
         parts += [table(("what differs", "before", "after"), changed, numeric=False), Text()]
     else:
         parts.append(Text("Settings, versions and device are the same."))
     statuses = [move.status for move in comparison.movements]
-    parts.append(Text(f"{statuses.count('moved')} of {len(statuses)} figures moved by more than noise.", "bold"))
+    parts.append(Text(f"{statuses.count('moved')} of {len(statuses)} metrics moved by more than noise.", "bold"))
     if unknown := statuses.count("unknown"):
         parts.append(Text(f"The noise of {unknown} is unknown. Run both with --seeds 10 to measure it."))
+    if comparison.vanished:
+        parts.append(plain(f"Missing from the second run: {'; '.join(comparison.vanished)}.", "bold red"))
     return Group(*parts, *(plain(f"{name} did not finish in both runs.") for name in comparison.unfinished))
 
 

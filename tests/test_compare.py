@@ -1,0 +1,32 @@
+import pytest
+from conftest import TINY, edited, write
+
+import repro
+
+
+@pytest.fixture
+def both():
+    return repro.run(write("a.py", TINY), write("b.py", TINY))
+
+
+def test_it_names_what_moved_and_what_differs(cli):
+    first, same, other = (repro.run("hello_world", lr=lr) for lr in (None, None, 0.02))
+    assert repro.compare(first, same).same
+    compared = cli("compare", first.id, other.id)
+    assert compared.status == 1 and "2 of 2 metrics moved" in compared.out
+    assert cli("compare", first.id, other.id, "--json").json["differences"]["hello_world lr"] == ["0.01", "0.02"]
+
+
+def test_a_vanished_experiment_fails_and_an_added_one_does_not(cli, both):
+    one = repro.run("a.py")
+    compared = cli("compare", both.id, one.id)
+    assert compared.status == 1 and "Missing from the second run: b." in compared.words
+    assert cli("compare", one.id, both.id).status == 0
+
+
+def test_a_vanished_metric_fails_and_an_added_one_does_not(cli, both):
+    more = edited(TINY, "epochs=4,", "epochs=4, watch={'bias': lambda net: net[3].bias},")
+    watched = repro.run(write("a.py", more), "b.py")
+    compared = cli("compare", watched.id, both.id, "--json")
+    assert (compared.status, compared.json["vanished"]) == (1, ["a bias, epoch 4"])
+    assert cli("compare", both.id, watched.id).status == 0
