@@ -8,13 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from repro.errors import ReproError
+from repro.formats import current_version, migrate
 
-FORMAT = 1
 T = TypeVar("T")
 
 
@@ -54,14 +54,19 @@ def write_output(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, document: msgspec.Struct) -> None:
-    write_atomically(path, (_layout({"format": FORMAT, **msgspec.to_builtins(document)}) + "\n").encode())
+    fields = {"format": current_version(type(document)), **msgspec.to_builtins(document)}
+    write_atomically(path, (_layout(fields) + "\n").encode())
 
 
 def read_json(path: Path, kind: type[T], remedy: str) -> T:
+    """Read a file that this release or any earlier one wrote."""
+    newest = current_version(kind)
     try:
         document = json.loads(path.read_bytes())
-        if (version := msgspec.convert(document, _Versioned).format) != FORMAT:
-            raise ReproError(f"{path} has format {version}, and this release reads format {FORMAT}. Upgrade repro.")
+        version = msgspec.convert(document, _Versioned).format
+        if version > newest:
+            raise ReproError(f"{path} has format {version}, and this release reads up to {newest}. Upgrade repro.")
+        migrate(document, kind)
         # Lax mode reads back the "nan" and "inf" that `_plain` writes.
         return msgspec.convert(document, kind, strict=False)
     except OSError as error:
@@ -71,7 +76,7 @@ def read_json(path: Path, kind: type[T], remedy: str) -> T:
 
 
 class _Versioned(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 def _plain(value: Any) -> Any:

@@ -56,6 +56,7 @@ class Structure(Struct, frozen=True):
     non_trainable: int
     splits: dict[str, tuple[int, ...]]  # shape of the inputs of "train", "val" and "test"
     dtype: str
+    calls: list[str] | None = None  # the torch functions of a forward pass in training, if they were recorded
 
 
 class Hyperparameters(Struct, frozen=True):
@@ -80,6 +81,7 @@ class FitMeasurements(Struct):
     watched: list[str] = []
     path: CodePath = "eager"
     note: str = ""  # why the fast path was not taken, where it would have paid
+    steps: list[int] = []  # how many each epoch took
 
     def value(self, key: Key, reading: Reading | None = None) -> float | None:
         """None where training never measured that figure."""
@@ -87,7 +89,14 @@ class FitMeasurements(Struct):
             curve = self.curves.get(key.metric, [])
             return curve[key.epoch - 1] if key.epoch <= len(curve) else None
         points = self.readings.get(reading, []) if reading else self.points
-        return next((point.value for point in points if point.key == key), None)
+        for point in points:
+            if point.key == key:
+                return point.value
+        if reading is None and key == Key(f"test_{key.quantity}", key.fit):
+            # Data with one held-out set has it as both validation and test set, so the last epoch evaluated it.
+            curve = self.curves.get(f"val_{key.quantity}", [])
+            return curve[-1] if curve else None
+        return None
 
 
 class Measurements(Struct):

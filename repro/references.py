@@ -45,11 +45,12 @@ class Fact(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     fit: Counted = 1
 
 
-class Column(Struct, frozen=True):
+class Column(Struct, frozen=True, omit_defaults=True):
     """One value for each run. Figures that are nearly the same number share a column."""
 
     keys: list[Key]
     values: list[float]
+    printed: str | None = None  # what the references said when a port's runs were saved
 
 
 class Spread(Struct, frozen=True, omit_defaults=True):

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import repro
-from repro import Experiment, catalogue
+from repro import Experiment, Fit, References, catalogue
+from repro.references import Figure
 
 RATES = {"hello_world": 0.01, "manual_gradient": 0.3, "linear_regression": 0.01}
 
@@ -62,6 +64,51 @@ def test_from_random_starts_the_fall_of_the_loss_shows_the_rate(lr, verdict):
     original = catalogue.load(catalogue.built_in()["hello_world"]).experiment
     fit = replace(original.fits[0], model=lambda: original.keras.initialised(nn.Linear(1, 1)))
     assert repro.run(Experiment(fit, references=original.references), seeds=20, jobs=1, lr=lr).verdict == verdict
+
+
+def line(scale, offset, rate=0.002):
+    """A small weight on large inputs, beside a bias that starts at the targets' offset."""
+    x = np.linspace(1, 5, 20)[:, None]
+
+    def model():
+        unit = nn.Linear(1, 1)
+        nn.init.zeros_(unit.weight)
+        nn.init.constant_(unit.bias, offset)
+        return unit
+
+    return Fit(
+        model=model,
+        data=(x * scale, offset + 2 * x),
+        loss=nn.MSELoss(),
+        optimizer=lambda weights: torch.optim.SGD(weights, rate / scale**2),
+        epochs=30,
+        watch={"W": lambda unit: unit.weight, "b": lambda unit: unit.bias},
+    )
+
+
+def against(source, fit, metrics=("loss", "W", "b")):
+    curves = repro.run(Experiment(source, deterministic=True)).experiments[0].curves
+    figures = [
+        Figure(curve.metric, f"{value:.8e}", epoch=epoch)
+        for curve in curves
+        if curve.metric in metrics
+        for epoch, value in enumerate(curve.median, 1)
+    ]
+    return repro.run(Experiment(fit, references=References(figures=figures), deterministic=True)).experiments[0]
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1000, 0), (1000, 100), (10_000, 100)])
+def test_a_large_weight_does_not_loosen_the_others(scale, offset):
+    source = line(scale, offset)
+    assert against(source, fused_and_reversed(source, None)).verdict == "reproduced"
+    assert against(source, jittering(source, 0.002 / scale**2)).verdict == "reproduced"
+    assert against(source, line(scale, offset, rate=0.002 * 1.001), ["loss"]).verdict == "differs"
+
+
+def test_an_allowance_too_wide_to_mean_anything_is_inconclusive():
+    source = line(1, 1e6)  # float32 resolves such outputs to 0.06
+    outcome = against(source, source, ["loss"])
+    assert outcome.verdict == "inconclusive" and "proves nothing" in outcome.reason
 
 
 def test_a_large_rate_shows_the_weight_diverging(cli):

@@ -168,8 +168,22 @@ def test_a_source_may_leave_a_plateau_an_epoch_early(random):
 
 
 def test_a_spread_of_another_experiment_proves_nothing(random):
-    outcome = judge("x", [run(loss=CURVE)], printed(CURVE * 2, spread=draws(random, 50)))
-    assert outcome.verdict == "inconclusive" and "outside the spread" in outcome.reason
+    references = printed(CURVE * 2, spread=draws(random, 50))
+    for seeds, verdict in ((1, "inconclusive"), (20, "differs")):
+        outcome = judge("x", runs(draws(random, seeds)), references)
+        assert outcome.verdict == verdict and "outside the spread" in outcome.notes[0]
+
+
+def test_a_spread_is_held_to_the_trends_as_fresh_seeds_are(random):
+    stored = draws(random, 20)
+    seen = set()
+    for shift in np.linspace(0, 10, 41):
+        source = CURVE * math.exp(shift * STD)
+        fresh = judge("x", runs(stored), printed(source))
+        notes = judge("x", [run(loss=CURVE)], printed(source, spread=stored)).notes
+        assert bool(notes) == (fresh.verdict == "differs")
+        seen.add(fresh.first_miss and fresh.first_miss.kind)
+    assert seen == {None, "trend", "figure"}
 
 
 def test_a_validation_spike_passes_and_a_steady_offset_does_not():

@@ -12,13 +12,13 @@ from repro.catalogue import Loaded
 from repro.files import write_json
 from repro.keras_releases import possible_readings
 from repro.measurements import Measurements, Pace
-from repro.references import Column, References, Spread, spread_path
+from repro.references import References
 from repro.runner.local import LocalWorkers
 from repro.runner.plan import Plan, pickle_file
 from repro.runner.slurm import SlurmArray
+from repro.runner.spreads import save_spread
 from repro.runner.worker import Job, work
 from repro.store import Entry
-from repro.verdict.figures import Figures
 from repro.verdict.judge import judge
 from repro.verdict.outcome import Outcome
 
@@ -103,12 +103,14 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
         missing = f"{entry.seeds - len(runs)} of {entry.seeds} seeds are missing."
         return Outcome(entry.name, "failed", f"{workers.trouble()} {missing}")
     references = _as_printed(item)
-    outcome = judge(entry.name, runs, references, experiment.thresholds, experiment.deterministic)
+    if plan.record.save_spread:  # against the last spread, each save could move a little further from the source
+        references = structs.replace(references, spread=None)
+    outcome = judge(
+        entry.name, runs, references, experiment.thresholds, experiment.deterministic, overridden=bool(entry.changes)
+    )
     outcome.notes += _unevenness([run for run in runs if not run.error])
-    if references.spread and not entry.changes:
-        outcome.notes += _changes_since(references.spread, outcome)
     if plan.record.save_spread:
-        outcome.notes.append(_save_spread(plan, item, references, outcome, runs))
+        outcome.notes.append(save_spread(item, plan.record, references, outcome, runs))
     return outcome
 
 
@@ -119,13 +121,6 @@ def _unevenness(runs: list[Measurements]) -> Iterator[str]:
         yield "The seeds did not all take the same code path. Use --eager if each has to repeat exactly."
 
 
-def _changes_since(spread: Spread, outcome: Outcome) -> Iterator[str]:
-    for ours, theirs in zip(outcome.hyperparameters, spread.hyperparameters, strict=False):
-        for name in ("epochs", "batch_size", "lr"):
-            if (now := getattr(ours, name)) != (then := getattr(theirs, name)):
-                yield f"The spread is of runs with {name.replace('_', ' ')} {then:g}, not {now:g}."
-
-
 def _as_printed(item: Loaded) -> References:
     """The references, less the readings that the stated release rules out."""
     references, keras = item.experiment.references, item.experiment.keras
@@ -134,20 +129,3 @@ def _as_printed(item: Loaded) -> References:
     possible = possible_readings(keras.release)
     figures = [structs.replace(f, readings=tuple(r for r in f.readings if r in possible)) for f in references.figures]
     return structs.replace(references, figures=figures)
-
-
-def _save_spread(plan: Plan, item: Loaded, references: References, outcome: Outcome, runs: list[Measurements]) -> str:
-    if outcome.verdict != "reproduced":
-        return "The spread was not saved: only that of a reproduced run is."
-    assert item.file
-    ours = Figures(references, runs, deterministic=False, reading=outcome.reading).ours
-    spread = Spread(
-        origin=f"this port (torch {plan.record.versions['torch']}, {plan.record.settings.device})",
-        original=False,
-        seeds=[run.seed for run in runs],
-        columns=[Column([key], values.tolist()) for key, values in ours.items()],
-        hyperparameters=outcome.hyperparameters,
-        reading=outcome.reading,
-    )
-    write_json(path := spread_path(item.file), spread)
-    return f"Saved the spread as {path.name}. One seed is enough from now on."

@@ -8,7 +8,7 @@ from torch import Tensor
 from repro.data import Splits, as_tensor
 from repro.measurements import FitMeasurements, Key, Point, Reading
 from repro.references import Figure
-from repro.training.rounding import rounding_allowance
+from repro.training.rounding import Rounding
 from repro.training.step import Step
 from repro.training.structure import structure_of
 
@@ -37,6 +37,7 @@ class Recorder:
         structure = structure_of(step, data)
         self.measured = FitMeasurements(step.hyperparameters(), structure, data.checksum, watched=list(step.fit.watch))
         self.steps_done = 0
+        self.rounding = Rounding(step.model, lambda: step.model(step.scaled(data.train.inputs)))
 
     def before_epoch(self, epoch: int) -> None:
         if not self.step.fit.loss_after_update:
@@ -45,6 +46,7 @@ class Recorder:
     def after_epoch(self, epoch: int, rows: Tensor) -> None:
         step, measured, size = self.step, self.measured, self.step.fit.batch_size
         self.steps_done += len(rows)
+        measured.steps.append(len(rows))
         means = step.running_means(rows, size, len(self.data.train))
         measured.untrained = measured.untrained or step.named(means[0])
         if step.fit.epochs == 1 and len(rows) >= RUNNING_MEANS:
@@ -103,7 +105,7 @@ class Recorder:
         for key in [figure.key for figure in figures] if self.deterministic else ():
             if figure := self._live_figure(key):
                 self.step.model.eval()
-                self.measured.rounding.append(Point(key, rounding_allowance(self.step.model, figure, self.steps_done)))
+                self.measured.rounding.append(Point(key, self.rounding.allowance(figure, self.steps_done)))
 
     def _live_figure(self, key: Key) -> Callable[[], Tensor] | None:
         """The figure as a function of the present weights."""

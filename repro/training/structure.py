@@ -1,10 +1,13 @@
 """The layer table and the data shapes of a fit, counted as Keras counts them."""
 
+import random
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -39,7 +42,28 @@ def structure_of(step: Step, data: Splits) -> Structure:
         non_trainable=sum(weight.numel() for weight in weights if not weight.requires_grad),
         splits={name: tuple(split.inputs.shape) for name, split in splits.items() if split},
         dtype=str(data.train.inputs.dtype).removeprefix("torch."),
+        calls=_calls_in_training(step, data.train.inputs[:2]),
     )
+
+
+@torch.no_grad()
+def _calls_in_training(step: Step, inputs: Tensor) -> list[str]:
+    """A model may skip its dropout in evaluation. The pass leaves its state and the random generators as they were."""
+    inputs = step.scaled(inputs)
+    with ExitStack() as undo:
+        undo.enter_context(torch.random.fork_rng([inputs.device] if inputs.is_cuda else []))
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        for layer in step.model.modules():
+            undo.callback(vars(layer).update, vars(layer).copy())  # its mode, and any counter of its own
+            for name, buffer in layer.named_buffers(recurse=False):
+                undo.callback(setattr, layer, name, buffer)
+                setattr(layer, name, buffer.clone())
+        step.model.train()
+        calls = Calls()
+        with calls:
+            step.model(inputs)
+    return calls.names
 
 
 def _weights(model: nn.Module) -> list[Tensor]:

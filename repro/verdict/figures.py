@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from repro.verdict.statistics import LONG_TAIL, SHORT_TAIL, Array, Scale, Summar
 
 FEWEST_EPOCHS_IN_A_TREND = 3
 FEWEST_EPOCHS_IN_A_SLOPE = 10
+WIDEST_ROUNDING = 0.1  # as a share of the printed number
+VANISHED = 1e-3  # a metric that has fallen to this share of its largest value may be all rounding
 
 
 @dataclass
@@ -26,18 +28,20 @@ class Figures:
     references: References
     runs: Sequence[Measurements]
     deterministic: bool
-    reading: Reading | None = None
+    reading: Reading | None
+    ours: dict[Key, Array]  # one value for each seed, of the figures that every seed measured
 
-    @cached_property
-    def ours(self) -> dict[Key, Array]:
-        """One value for each seed, of the figures that every seed measured."""
-        found = {}
-        for figure in self.references.figures:
-            reading = next(filter(self._applies, figure.readings), None)
-            values = [run.value(figure.key, reading) for run in self.runs]
+    @classmethod
+    def of(
+        cls, references: References, runs: Sequence[Measurements], deterministic: bool, reading: Reading | None
+    ) -> Self:
+        ours = {}
+        for figure in references.figures:
+            own_reading = next((other for other in figure.readings if _come_together(reading, other)), None)
+            values = [run.value(figure.key, own_reading) for run in runs]
             if None not in values:
-                found[figure.key] = np.array(values, dtype=np.float64)
-        return found
+                ours[figure.key] = np.array(values, dtype=np.float64)
+        return cls(references, runs, deterministic, reading, ours)
 
     @cached_property
     def spread(self) -> dict[Key, Array]:
@@ -49,15 +53,6 @@ class Figures:
         singles = [self._check(figure) for figure in sorted(self.references.figures, key=_training_order)]
         return singles + [check for figures in self._trends for check in self._trend_checks(figures)]
 
-    def stray_from_spread(self) -> Check | None:
-        """A printed figure that the spread itself would not allow, which means that the two do not belong together."""
-        for figure in self.references.figures:
-            if figure.key in self.spread and not self.deterministic:
-                low, high = self._range(figure.key, self.spread, 1)
-                if not low <= figure.value <= high:
-                    return Check("figure", self.label(figure.key), "miss", figure.text, low=low, high=high)
-        return None
-
     def too_wide(self, checks: Sequence[Check]) -> bool:
         """Whether our seeds scatter so much that their ranges would let nearly any port through.
 
@@ -66,7 +61,7 @@ class Figures:
         ranged = [check for check in checks if check.key and check.low is not None and check.high is not None]
         late = [check for check in ranged if check.kind != "slope" and self._is_last(check.key)]
         losses = [check for check in late if check.key and check.key.quantity == "loss"]
-        return not any(map(self._has_teeth, losses or late))
+        return not any(map(self._is_informative, losses or late))
 
     def label(self, key: Key) -> str:
         return label_of(key, self.references.counter, len(self.runs[0].fits))
@@ -95,7 +90,25 @@ class Figures:
             check.low, check.high = self._range(key, self.spread, len(self.runs))
         elif self._judged_by_own_seeds(key):
             check.low, check.high = self._range(key, self.ours, 1)
-        return self._settle(check, self.ours[key], figure.value, own=not self.deterministic and key not in self.spread)
+        self._settle(check, self.ours[key], figure.value, own=not self.deterministic and key not in self.spread)
+        if self.deterministic and check.status == "ok" and self._is_lost_in_rounding(figure):
+            check.status = "unjudged"
+            check.reason = (
+                f"Float32 rounding alone could move {check.label} ({figure.text}) by {self._rounding[key]:.2g}, so a "
+                "match proves nothing. Remove deterministic=True, or judge the fit by a Threshold."
+            )
+        return check
+
+    def _is_lost_in_rounding(self, figure: Figure) -> bool:
+        """Whether the allowance is too wide to mean anything. That of a loss which has reached 0 is not."""
+        rounding = self._rounding.get(figure.key, 0.0)
+        if rounding <= max(WIDEST_ROUNDING * abs(figure.value), self._half_units[figure.key]):
+            return False
+        fit = self.runs[0].fits[figure.fit - 1]
+        values = [other.value for other in self._series[figure.fit, figure.metric]]
+        values += fit.curves.get(figure.metric, [])[:1]
+        values.append(fit.untrained.get(figure.key.quantity, 0.0))
+        return rounding > VANISHED * max(map(abs, values))
 
     def _trend_checks(self, figures: list[Figure]) -> Iterator[Check]:
         key = figures[-1].key
@@ -152,17 +165,12 @@ class Figures:
         )
 
     def _judged_by_own_seeds(self, key: Key) -> bool:
-        return len(self.runs) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())
-
-    def _applies(self, reading: Reading) -> bool:
-        """The other readings are all TensorFlow 2.0's, and so come together."""
-        averaging = "mean of running means"
-        return self.reading is not None and (reading == averaging) == (self.reading == averaging)
+        return len(self.ours[key]) >= FEWEST_RUNS and bool(np.isfinite(self.ours[key]).all())
 
     def _is_last(self, key: Key | None) -> bool:
         return key is not None and (key.epoch is None or key == self._series[key.fit, key.metric][-1].key)
 
-    def _has_teeth(self, check: Check) -> bool:
+    def _is_informative(self, check: Check) -> bool:
         assert check.key and check.low is not None and check.high is not None and check.ours is not None
         if check.high - check.low <= abs(check.ours) / 2:
             return True
@@ -210,6 +218,12 @@ def median(values: Array) -> float:
     """Over the seeds that stayed finite, as long as most did."""
     finite = np.isfinite(values)
     return float(np.median(values[finite])) if finite.mean() > 0.5 else float(values[~finite][0])
+
+
+def _come_together(reading: Reading | None, other: Reading) -> bool:
+    """Whether a release that prints one prints the other. All but the mean of running means are TensorFlow 2.0's."""
+    averaging = "mean of running means"
+    return reading is not None and (reading == averaging) == (other == averaging)
 
 
 def _has_slope(trend: list[Figure]) -> bool:

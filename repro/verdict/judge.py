@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import structs
 
 from repro.measurements import Key, Measurements, Reading
-from repro.references import FEWEST_RUNS, References, Threshold
+from repro.references import FEWEST_RUNS, References, Spread, Threshold
 from repro.verdict.figures import Figures, median
 from repro.verdict.outcome import Check, Curve, Final, Outcome, Verdict
+from repro.verdict.requirements import epoch_checks
+from repro.verdict.spread import changes_since, why_stale
 from repro.verdict.structure import structure_checks
 
 
@@ -18,16 +21,35 @@ def judge(
     references: References,
     thresholds: Sequence[Threshold] = (),
     deterministic: bool = False,
+    overridden: bool = False,
 ) -> Outcome:
+    """`overridden` says that options such as --lr changed the fits, which then needs no note."""
     if crashed := [run for run in runs if run.error]:
         which = f"{len(crashed)} of {len(runs)} seeds crashed. Seed {crashed[0].seed}: " if len(runs) > 1 else ""
         return Outcome(name, "failed", f"{which}{crashed[0].error}", source=references.source, seeds=len(runs))
-    outcomes = []
+    if deterministic or not references.figures:
+        references = structs.replace(references, spread=None)
+    notes = []
     with np.errstate(all="ignore"):  # a diverged run is a finding, not a fault
-        for reading in _readings(references):
-            outcomes.append(_judge(name, Figures(references, runs, deterministic, reading), thresholds))
+        if spread := references.spread:
+            if cause := why_stale(spread, Figures.of(references, runs, deterministic, spread.reading)):
+                references = structs.replace(references, spread=None)
+                notes.append(_explain_stale(spread, cause))
+            elif not overridden:
+                notes += changes_since(spread, runs[0])
+        outcomes = [
+            _judge(name, Figures.of(references, runs, deterministic, reading), thresholds)
+            for reading in _readings(references)
+        ]
     # The reading that leaves the fewest misses, and of equals the true mean.
-    return min(outcomes, key=lambda outcome: sum(check.status == "miss" for check in outcome.checks))
+    best = min(outcomes, key=lambda outcome: sum(check.status == "miss" for check in outcome.checks))
+    best.notes += notes
+    return best
+
+
+def _explain_stale(spread: Spread, cause: str) -> str:
+    remedy = "Delete its file" if spread.original else "Replace it with --seeds 20 --save-spread"
+    return f"The spread was not used: {cause}. {remedy}."
 
 
 def _readings(references: References) -> list[Reading | None]:
@@ -40,7 +62,9 @@ def _readings(references: References) -> list[Reading | None]:
 def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outcome:
     references, runs = figures.references, figures.runs
     fits = runs[0].fits
-    checks = structure_checks(references, [fit.structure for fit in fits]) + figures.checks()
+    checks = structure_checks(references, [fit.structure for fit in fits])
+    checks += epoch_checks(references, fits[0])
+    checks += figures.checks()
     checks += [_threshold_check(threshold, figures) for threshold in thresholds]
     verdict, reason = _decide(checks, figures)
     notes = list(dict.fromkeys(fit.note for run in runs for fit in run.fits if fit.note))
@@ -58,7 +82,7 @@ def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outc
         reading=figures.reading,
         checks=checks,
         curves=list(_curves(runs)),
-        finals=list(_finals(figures)),
+        finals=list(_finals(figures, thresholds)),
         watched=sorted({name for fit in fits for name in fit.watched}),
         layers=fits[0].structure.layers,
         hyperparameters=[fit.hyperparameters for fit in fits],
@@ -74,29 +98,22 @@ def _decide(checks: list[Check], figures: Figures) -> tuple[Verdict, str]:
     runs = figures.runs
     diverged = [run.seed for run in runs if not _stayed_finite(run)]
     if "miss" in first:
-        return "differs", _explain_miss(first["miss"], figures)
-    if nan := next(
-        (check for check in checks if check.kind == "figure" and not math.isfinite(float(check.source))), None
-    ):
-        return "inconclusive", f"The source printed {nan.source} for {nan.label}, which confirms nothing."
+        return "differs", first["miss"].reason or _explain_miss(first["miss"], figures)
+    for check in checks:
+        if check.kind == "figure" and not math.isfinite(float(check.source)):
+            return "inconclusive", f"The source printed {check.source} for {check.label}, which confirms nothing."
     if diverged:
         seeds = f"seed {diverged[0]}" + (f" and {len(diverged) - 1} more" if diverged[1:] else "")
-        return "differs" if 2 * len(diverged) > len(
-            runs
-        ) else "inconclusive", f"Training reached NaN or inf in {seeds}."
+        verdict: Verdict = "differs" if 2 * len(diverged) > len(runs) else "inconclusive"
+        return verdict, f"Training reached NaN or inf in {seeds}."
     if "missing" in first:
-        return "inconclusive", _explain_missing(first["missing"], runs[0])
+        return "inconclusive", first["missing"].reason or _explain_missing(first["missing"], runs[0])
     if "unjudged" in first:
-        return "inconclusive", (
+        return "inconclusive", first["unjudged"].reason or (
             f"The source is one random draw, and judging it takes at least {FEWEST_RUNS} seeds. Run with --seeds 20."
         )
     if not figures.references.figures and not any(check.kind == "threshold" for check in checks):
         return "inconclusive", "There is no figure to check. Add references with `repro import`, or a Threshold."
-    if stray := figures.stray_from_spread():
-        return "inconclusive", (
-            f"The printed {stray.label} ({stray.source}) lies outside the spread, so the two are not of the same "
-            "experiment. Delete the spread file, and run with --seeds 20."
-        )
     original = figures.references.spread and figures.references.spread.original
     if figures.references.figures and not (figures.deterministic or original) and figures.too_wide(checks):
         return "inconclusive", (
@@ -180,10 +197,13 @@ def _curves(runs: Sequence[Measurements]) -> Iterator[Curve]:
             yield curve
 
 
-def _finals(figures: Figures) -> Iterator[Final]:
+def _finals(figures: Figures, thresholds: Sequence[Threshold]) -> Iterator[Final]:
     for number, fit in enumerate(figures.runs[0].fits, 1):
         keys = [Key(metric, number, len(curve)) for metric, curve in fit.curves.items()]
-        for key in keys + [point.key for point in fit.points if point.key.epoch is None]:
+        keys += [point.key for point in fit.points if point.key.epoch is None]
+        # A test_ metric that only repeats the last val_ one is listed if a threshold asks for it.
+        keys += [bound.key for bound in thresholds if bound.fit == number and fit.value(bound.key) is not None]
+        for key in dict.fromkeys(keys):
             values = np.array([run.value(key) for run in figures.runs], dtype=np.float64)
             # A spread of another reading is not the noise of these true means.
             right_runs = figures.spread[key].tolist() if key in figures.spread and not figures.reading else []

@@ -11,19 +11,23 @@ Status = Literal["ok", "miss", "missing", "unjudged"]
 
 
 class Check(Struct, omit_defaults=True):
-    """A printed number beside ours. Trends and thresholds are checks too, though the source printed neither."""
+    """A printed number beside ours.
 
-    kind: Literal["figure", "fact", "trend", "slope", "threshold"]
+    Only figures and facts count as printed numbers. The other kinds decide the verdict just as much.
+    """
+
+    kind: Literal["figure", "fact", "requirement", "trend", "slope", "threshold"]
     label: str
     status: Status
     source: str = ""
     ours: float | None = None  # the median, over many seeds
-    ours_text: str = ""  # of a fact
+    ours_text: str = ""  # of a fact or a requirement
     low: float | None = None
     high: float | None = None
     key: Key | None = None
     std: float | None = None  # over our seeds
     rank: float | None = None  # the share of our seeds below the printed value
+    reason: str = ""  # why it is not ok, where the values alone do not say
 
 
 class Curve(Struct):

@@ -8,13 +8,17 @@ from itertools import accumulate
 from repro.measurements import Layer, Structure
 from repro.references import Fact, References
 from repro.verdict.outcome import Check
+from repro.verdict.requirements import weightless_layer_checks
 
 Shape = tuple[int | None, ...]
 
 
 def structure_checks(references: References, structures: Sequence[Structure]) -> list[Check]:
-    layers = _layer_checks(references.layers, structures[0])
-    return layers + [_fact_check(fact, structures[fact.fit - 1 : fact.fit]) for fact in references.facts]
+    first = structures[0]
+    checks = _layer_checks(references.layers, first)
+    if first.calls is not None:
+        checks += weightless_layer_checks(references.layers, first.calls)
+    return checks + [_fact_check(fact, structures[fact.fit - 1 : fact.fit]) for fact in references.facts]
 
 
 def _layer_checks(rows: Sequence[Layer], ours: Structure) -> list[Check]:
@@ -47,7 +51,11 @@ def _fact_check(fact: Fact, structures: Sequence[Structure]) -> Check:
             return _check("data type", fact.text, ours.dtype, fact.text == ours.dtype)
         numbers = tuple(map(int, re.findall(r"\d+", fact.text.replace(",", "" if "params" in fact.name else " "))))
         if fact.name.endswith("params"):
-            count = ours.trainable * ("non" not in fact.name) + ours.non_trainable * (fact.name != "trainable params")
+            count = {
+                "total params": ours.trainable + ours.non_trainable,
+                "trainable params": ours.trainable,
+                "non-trainable params": ours.non_trainable,
+            }[fact.name]
             return _check(fact.name, fact.text, f"{count:,}", numbers == (count,))
         if shape := ours.splits.get(fact.name.split()[0]):
             same = numbers[:1] == shape[:1] and _same_shape(numbers[1:], shape[1:])

@@ -36,7 +36,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def cells(check: Check, outcome: Outcome) -> Cells:
     exact = outcome.deterministic and check.kind == "figure"
-    if check.kind == "fact":
+    if check.kind in ("fact", "requirement"):
         allowed = "the same"
     elif check.low is None or check.high is None:
         bounds = {">=": check.low, "<=": check.high}

@@ -10,9 +10,11 @@ from typing import Any
 
 import msgspec
 
-from repro.files import FORMAT, write_output, writing
+from repro.files import write_output, writing
 from repro.store import Folder, StoredRun
 from repro.views.cells import advice, cells, headline, printable, tally
+
+SUMMARY_FORMAT = 1
 
 
 def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
         for entry, outcome in zip(run.record.experiments, run.experiments, strict=True)
     ]
     return {
-        "format": FORMAT,
+        "format": SUMMARY_FORMAT,
         "id": run.id,
         "folder": str(run.folder),
         "verdict": run.verdict,

@@ -1,0 +1,105 @@
+"""What a port has to share with its source besides the numbers: the length of an epoch, and the weightless layers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from repro.measurements import FitMeasurements, Layer
+from repro.references import References
+from repro.verdict.outcome import Check
+
+_BY_HAND = "clamp|clamp_min|clip|where|maximum|minimum|max|min|masked_fill|gt|ge|lt|le|abs|neg|exp|expm1"
+_RECTIFIERS = "relu|relu6|leaky_relu|hardtanh|threshold"  # Keras's ReLU takes a ceiling, a slope and a threshold
+_OTHER_ACTIVATIONS = (
+    "[cgs]?elu|[pr]relu|silu|glu|mish|tanh|sigmoid|expit|hardsigmoid|hardswish|softplus|softsign|"
+    "(log_)?softmax|log_?sigmoid|(hard|soft|tanh)shrink|erf|sin|cos|log|log1p|pow|square|sqrt"
+)
+
+
+@dataclass(frozen=True)
+class _LayerKind:
+    name: str
+    rows: str  # a pattern for the start of its Keras class, since a summary may cut that short
+    functions: str  # a pattern for the torch functions that can do its work
+    optional_at_end: bool = False  # torch's losses take logits, so a port leaves out the last softmax or sigmoid
+    may_do_nothing: bool = False
+
+
+# Each call stands for one row, so the kinds that accept the fewest functions choose first.
+_KINDS = (
+    _LayerKind("MaxPooling", r"(Global)?MaxPool(ing)?(\dD?)?$", r".*max_pool.*|amax|max"),
+    _LayerKind("AveragePooling", r"(Global)?AveragePool(ing)?(\dD?)?$", r".*avg_pool.*|mean|sum|einsum|matmul|bmm"),
+    _LayerKind("Dropout", r"(Alpha)?Dropout$|SpatialDr", r".*dropout.*|bernoulli|rand|rand_like|uniform"),
+    _LayerKind("Softmax", r"Softmax$", r"(log_)?softmax|exp", optional_at_end=True),
+    _LayerKind("ELU", r"ELU$", f"elu|celu|{_BY_HAND}"),
+    _LayerKind("LeakyReLU", r"LeakyRe", f"leaky_relu|prelu|{_BY_HAND}"),
+    _LayerKind("ReLU", r"ReLU$|Thresholded", f"{_RECTIFIERS}|{_BY_HAND}"),
+    _LayerKind(
+        "Activation",
+        r"Activation$",
+        f"{_RECTIFIERS}|{_OTHER_ACTIVATIONS}|{_BY_HAND}",
+        optional_at_end=True,
+        may_do_nothing=True,  # a summary does not tell Activation("linear") from the others
+    ),
+)
+
+
+def epoch_checks(references: References, fit: FitMeasurements) -> Iterator[Check]:
+    """The rows and steps that the source printed for an epoch of its first fit."""
+    rows = fit.structure.splits["train"][0]
+    if printed := references.train_samples:
+        check = _check("training rows", printed, rows)
+        if check.status == "miss":
+            check.reason = f"The port trains on {rows:,} rows, and the source on {printed:,}."
+        yield check
+    if printed := references.steps_per_epoch:
+        steps = next((steps for steps in fit.steps if steps != printed), printed)
+        check = _check("steps in an epoch", printed, steps)
+        if check.status == "miss":
+            check.reason = (
+                f"Steps in an epoch: the port takes {steps:,}, with {rows:,} rows in batches of "
+                f"{fit.hyperparameters.batch_size:,}, and the source took {printed:,}."
+            )
+        yield check
+
+
+def weightless_layer_checks(rows: Sequence[Layer], calls: Sequence[str]) -> Iterator[Check]:
+    """Each activation, dropout and pooling row of a summary needs a call of its own in the port.
+
+    Calls are counted and not placed: a summary lists branches and subclassed models in another order than they run.
+    """
+    unused = Counter(call.strip("_") for call in calls)
+    last_weights = max((index for index, row in enumerate(rows) if row.params), default=0)
+    for kind in _KINDS:
+        needed = rows[:last_weights] if kind.optional_at_end else rows
+        names = [row.name for row in needed if not row.params and re.match(kind.rows, row.kind)]
+        if not names:
+            continue
+        found = _take(unused, kind.functions, len(names))
+        check = _check(f"{kind.name} layers", len(names), found)
+        if check.status == "miss":
+            check.reason = (
+                f"{kind.name} layers: the source's summary lists {len(names)} ({', '.join(names)}), "
+                f"and the port applies {found}."
+            )
+        if check.status == "miss" and kind.may_do_nothing:
+            check.status = "missing"
+            check.reason += ' Add the rest. If one is linear in the source, make its kind "Identity" in the references.'
+        yield check
+
+
+def _take(unused: Counter[str], functions: str, wanted: int) -> int:
+    """Use up to `wanted` calls of these functions, and say how many there were."""
+    taken = 0
+    for pattern in (functions.removesuffix(f"|{_BY_HAND}"), functions):  # what is written by hand suits other kinds too
+        for name in unused:
+            if re.fullmatch(pattern, name):
+                count = min(unused[name], wanted - taken)
+                unused[name] -= count
+                taken += count
+    return taken
+
+
+def _check(label: str, source: int, ours: int) -> Check:
+    return Check("requirement", label, "ok" if ours == source else "miss", f"{source:,}", ours_text=f"{ours:,}")
