@@ -157,7 +157,8 @@ def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Expla
 
     from repro.diagnosis.inspection import inspect_port
 
-    return inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
+    with catalogue.running(loaded[0].experiment):
+        return inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
 
 
 def assert_reproduces(*experiments: Target, **options: Any) -> Run:

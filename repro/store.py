@@ -1,13 +1,15 @@
 """Runs on disk. docs/formats.md describes the files."""
 
+import getpass
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
@@ -17,10 +19,12 @@ from repro.measurements import Measurements, Pictures
 from repro.settings import Settings, Slurm
 from repro.verdict.outcome import Outcome, Verdict
 
-BUILT_IN, IN_MEMORY = "built-in", "in memory"
+BUILT_IN = "built-in"
+IN_MEMORY = "in memory"
 RUN_ID = re.compile(r"\d{8}-\d{6}-\d{6}")
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "differs", "inconclusive", "reproduced")
 _REMEDY = "Restore it, or start a new run."
+_USER = "$USER"  # stands for the user's name in a stored path
 
 
 class Entry(Struct, frozen=True):
@@ -32,6 +36,8 @@ class Entry(Struct, frozen=True):
     fingerprint: str
     seeds: int
     changes: list[str] = []
+    code_digest: str = ""  # tells its file from another of the same name, after a move
+    notes: list[str] = []  # from loading it
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -54,7 +60,20 @@ class _Pictures(Struct):
 
 
 def shortest(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return _USER
+
+
+def _with_part_replaced(path: str, old: str, new: str) -> str:
+    return "/".join(new if part == old else part for part in path.split("/"))
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,8 @@ class Folder:
                     return cls(path.absolute())
         known = sorted(path.parent.name for path in results.glob("*/run.json"))
         if run is None:
-            if ids := list(filter(RUN_ID.fullmatch, known)):
+            ids = [name for name in known if RUN_ID.fullmatch(name)]
+            if ids:
                 return cls((results / ids[-1]).absolute())
             raise ReproError(f"There is no run of yours in {results}. Start one with `repro run all`.")
         if known and not os.path.exists(run):  # noqa: PTH110
@@ -128,6 +148,11 @@ class Folder:
         return self.path / name / "verdict.json"
 
     def read_outcome(self, entry: Entry) -> Outcome:
+        outcome = self._read_verdict(entry)
+        outcome.notes += entry.notes
+        return outcome
+
+    def _read_verdict(self, entry: Entry) -> Outcome:
         path = self.verdict_file(entry.name)
         if not path.exists():
             done = f" ({len(self.stored_seeds(entry.name))} of {entry.seeds} seeds)" if entry.seeds > 1 else ""
@@ -150,17 +175,41 @@ class Folder:
 
     def argument(self, portable: str) -> str:
         """A stored path, as it would be typed in the present folder."""
-        return shlex.quote(shortest(self.resolve(portable)))
+        return shlex.quote(shortest(self.locate(portable)))
 
     def portable(self, path: Path) -> str:
         """A path without the user's name in it, which also survives moving the project as a whole."""
-        path, home = path.resolve(), Path.home().resolve()
-        if path.is_relative_to(home) and not self.path.resolve().is_relative_to(home):
-            return f"~/{path.relative_to(home).as_posix()}"
-        return Path(os.path.relpath(path, self.path.resolve())).as_posix()
+        path = path.resolve()
+        home = Path.home().resolve()
+        run = self.path.resolve()
+        if path.is_relative_to(home) and not run.is_relative_to(home):
+            stored = f"~/{path.relative_to(home).as_posix()}"
+        else:
+            stored = Path(os.path.relpath(path, run)).as_posix()
+        # As in /scratch/NAME. Inside the project, a folder of that name is not named after the user.
+        outside = Path.cwd() if path.is_relative_to(Path.cwd()) else path
+        if _user_name() in outside.parts:
+            return _with_part_replaced(stored, _user_name(), _USER)
+        return stored
 
     def resolve(self, portable: str) -> Path:
-        return (self.path / Path(portable).expanduser()).resolve()
+        """Where a stored path leads if nothing has moved, or all of it together."""
+        path = Path(_with_part_replaced(portable, _USER, _user_name()))
+        return (self.path / path.expanduser()).resolve()
+
+    def places(self, portable: str) -> Iterator[Path]:
+        """What a stored path may mean after the run has moved. Only those that exist, the likeliest first."""
+        as_stored = self.resolve(portable)
+        candidates = [as_stored]
+        bases = [Path.cwd(), *Path.cwd().parents, *self.path.resolve().parents]
+        for start in range(1, len(as_stored.parts)):
+            candidates += [base.joinpath(*as_stored.parts[start:]) for base in bases]
+        for candidate in dict.fromkeys(candidates):
+            if os.path.exists(candidate):  # noqa: PTH110 (Path.exists raises where it may not look)
+                yield candidate.resolve()
+
+    def locate(self, portable: str) -> Path:
+        return next(self.places(portable), self.resolve(portable))
 
 
 @dataclass(frozen=True, repr=False)
@@ -195,22 +244,29 @@ class StoredRun:
     @cached_property
     def command(self) -> str:
         """What repeats the run, from the folder above its results folder."""
-        record, folder = self.record, Folder(self.folder)
-        words = ["repro", "run"]
-        for entry in record.experiments:
-            by_name = entry.origin in (BUILT_IN, IN_MEMORY)
-            project = self.folder.resolve().parent.parent
-            inside = not by_name and folder.resolve(entry.origin).is_relative_to(project)
-            path = str(folder.resolve(entry.origin).relative_to(project)) if inside else Path(entry.origin).name
-            words.append(entry.name if by_name else path)
-        options: dict[str, Any] = {
-            "--seed": record.settings.seed,
-            "--seeds": record.settings.seeds if record.settings.seeds > 1 else None,
-            "--lr": record.settings.lr,
-            "--epochs": record.settings.epochs,
-            "--batch-size": record.settings.batch_size,
-            "--device": record.settings.device,
-            "--threads": record.settings.threads,
+        settings = self.record.settings
+        words = ["repro", "run", *(self._target(entry) for entry in self.record.experiments)]
+        options = {
+            "--seed": settings.seed,
+            "--seeds": settings.seeds if settings.seeds > 1 else None,
+            "--lr": settings.lr,
+            "--epochs": settings.epochs,
+            "--batch-size": settings.batch_size,
+            "--device": settings.device,
+            "--threads": settings.threads,
         }
-        words += [str(word) for option in options.items() if option[1] is not None for word in option]
-        return shlex.join(words + [f"--{record.settings.pace}"] * (record.settings.pace != "auto"))
+        for flag, value in options.items():
+            if value is not None:
+                words += [flag, str(value)]
+        if settings.pace != "auto":
+            words.append(f"--{settings.pace}")
+        return shlex.join(words)
+
+    def _target(self, entry: Entry) -> str:
+        if entry.origin in (BUILT_IN, IN_MEMORY):
+            return entry.name
+        file = Folder(self.folder).resolve(entry.origin)
+        project = self.folder.resolve().parent.parent
+        if file.is_relative_to(project):
+            return str(file.relative_to(project))
+        return file.name

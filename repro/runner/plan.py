@@ -17,11 +17,12 @@ import torch
 import repro
 from repro import catalogue
 from repro.catalogue import Loaded
-from repro.errors import ReproError, describe
+from repro.errors import ReproError, describe, option
 from repro.experiment import Fit
 from repro.files import write_atomically, write_json
 from repro.hardware.arithmetic import repeatable
 from repro.hardware.device import choose_device, device_name
+from repro.loading.neighbours import Neighbours
 from repro.runner.slurm import require_slurm
 from repro.runner.spreads import check_can_save_spread
 from repro.runner.worker import data_dir, load_data
@@ -37,7 +38,13 @@ class Plan:
 
     @property
     def data_dir(self) -> Path | None:
-        return self.folder.resolve(self.record.data_dir) if self.record.data_dir else None
+        if not self.record.data_dir:
+            return None
+        as_stored = self.folder.resolve(self.record.data_dir)
+        if as_stored.is_dir():
+            return as_stored
+        # If it is gone, REPRO_DATA_DIR or the shipped copy serves. A resume checks that the data is the same.
+        return next((place for place in self.folder.places(self.record.data_dir) if any(place.glob("*/raw"))), None)
 
 
 def new_plan(
@@ -88,18 +95,19 @@ def new_plan(
 def resumed_plan(folder: Folder) -> Plan:
     """Refuses if the remaining seeds would not be those of an uninterrupted run."""
     record = folder.read_record()
-    plan = Plan(folder, record, [_reload(entry, folder) for entry in record.experiments])
     if _digest(record.settings) != record.settings_digest:
         raise _changed("The settings in run.json")
-    for library, then in record.versions.items():
-        if (now := _versions().get(library)) != then and library in ("repro", "torch"):
+    for library in ("repro", "torch"):
+        then = record.versions.get(library)
+        now = _versions()[library]
+        if now != then:
             raise _changed(f"The version of {library} (from {then} to {now})")
-    if record.slurm:
-        require_slurm()
-    else:
-        choose_device(record.settings.device)
-    for item in plan.loaded:
-        _check_same_conditions(plan, item)
+    plan = Plan(folder, record, [_reload(entry, folder) for entry in record.experiments])
+    for entry, item in zip(record.experiments, plan.loaded, strict=True):
+        if _has_seeds_to_train(entry, folder):
+            _check_same_conditions(plan, entry)
+        if not folder.is_finished(entry):  # it will be judged by the spread that is saved now
+            write_json(folder.path / item.name / "references.json", item.experiment.references)
     return plan
 
 
@@ -108,22 +116,44 @@ def pickle_file(folder: Folder, name: str) -> Path:
 
 
 def _entry(item: Loaded, settings: Settings, folder: Folder) -> Entry:
-    origin = IN_MEMORY if not item.file else folder.portable(item.file)
+    return Entry(
+        name=item.name,
+        title=item.title,
+        origin=_origin(item, folder),
+        fingerprint=item.fingerprint,
+        seeds=1 if item.experiment.deterministic else settings.seeds,
+        changes=_changes(item, settings),
+        code_digest=item.code_digest,
+        notes=list(item.notes),
+    )
+
+
+def _origin(item: Loaded, folder: Folder) -> str:
+    if not item.file:
+        return IN_MEMORY
     if item.file in catalogue.built_in().values():
-        origin = BUILT_IN
+        return BUILT_IN
+    return folder.portable(item.file)
+
+
+def _changes(item: Loaded, settings: Settings) -> list[str]:
+    """The settings that the run overrides, each with the values that the experiment's fits have."""
     fits = item.experiment.fits
-    own: dict[str, set[object]] = {
-        "lr": {_rate(fit) for fit in fits} if settings.lr else set(),
-        "epochs": {fit.epochs for fit in fits},
-        "batch_size": {fit.batch_size for fit in fits},
-    }
-    changes = [
-        f"{name.replace('_', ' ')} {new} (was {' and '.join(sorted(map(str, old)))})"
-        for name, old in own.items()
-        if (new := getattr(settings, name)) is not None and old != {new}
-    ]
-    seeds = 1 if item.experiment.deterministic else settings.seeds
-    return Entry(item.name, item.title, origin, item.fingerprint, seeds, changes)
+    own_values: dict[str, set[object]] = {}
+    if settings.lr is not None:
+        with catalogue.running(item.experiment):
+            own_values["lr"] = {_rate(fit) for fit in fits}
+    if settings.epochs is not None:
+        own_values["epochs"] = {fit.epochs for fit in fits}
+    if settings.batch_size is not None:
+        own_values["batch_size"] = {fit.batch_size for fit in fits}
+    changes = []
+    for name, old_values in own_values.items():
+        new_value = getattr(settings, name)
+        if old_values != {new_value}:
+            was = " and ".join(sorted(str(value) for value in old_values))
+            changes.append(f"{name.replace('_', ' ')} {new_value} (was {was})")
+    return changes
 
 
 def _rate(fit: Fit) -> float | str:
@@ -141,7 +171,8 @@ def _check_data_dir(folder: Path, loaded: list[Loaded]) -> None:
             if any(fit.data is shipped for item in loaded for fit in item.experiment.fits):
                 shipped()
     if not folder.is_dir():
-        raise ReproError(f"There is no folder {folder}. Point --data-dir or REPRO_DATA_DIR at a torchvision folder.")
+        remedy = f"Point {option('data_dir')} or REPRO_DATA_DIR at a torchvision folder."
+        raise ReproError(f"There is no folder {folder}. {remedy}")
 
 
 def _store_pickle(item: Loaded, folder: Folder, needed: bool) -> None:
@@ -158,29 +189,60 @@ def _store_pickle(item: Loaded, folder: Folder, needed: bool) -> None:
 
 def _reload(entry: Entry, folder: Folder) -> Loaded:
     if entry.origin == IN_MEMORY:
-        if not (file := pickle_file(folder, entry.name)).exists():
+        file = pickle_file(folder, entry.name)
+        if not file.exists():
             raise ReproError(f"{entry.name} was defined in memory, and is not kept with this run. Start a new run.")
         return Loaded(entry.name, pickle.loads(file.read_bytes()))
-    (item,) = catalogue.load_all([entry.name if entry.origin == BUILT_IN else folder.resolve(entry.origin)])
+    (item,) = catalogue.load_all([entry.name if entry.origin == BUILT_IN else _find_again(entry, folder)])
     if item.fingerprint != entry.fingerprint:
         raise _changed(f"The code or the references of {entry.name}")
     return item
 
 
-def _check_same_conditions(plan: Plan, item: Loaded) -> None:
-    stored = (plan.folder.read_seed(item.name, seed) for seed in plan.folder.stored_seeds(item.name))
-    if not (earlier := next((run for run in stored if not run.error), None)):
+def _find_again(entry: Entry, folder: Folder) -> Path:
+    """The experiment's file, wherever the run has moved. Another file of the same name is never run."""
+    files = [place for place in folder.places(entry.origin) if place.is_file()]
+    if not files:
+        raise ReproError(f"Cannot find {Path(entry.origin).name}. Resume from the project that holds it.")
+    for file in files:
+        if Neighbours(file).digest == entry.code_digest:
+            return file
+    raise _changed(f"The code of {entry.name}")
+
+
+def _has_seeds_to_train(entry: Entry, folder: Folder) -> bool:
+    if not folder.has_all_seeds(entry):
+        return True
+    return any(folder.read_seed(entry.name, seed).error for seed in folder.stored_seeds(entry.name))
+
+
+def _check_same_conditions(plan: Plan, entry: Entry) -> None:
+    record = plan.record
+    if record.slurm:
+        require_slurm()
+    else:
+        choose_device(record.settings.device)
+    stored = (plan.folder.read_seed(entry.name, seed) for seed in plan.folder.stored_seeds(entry.name))
+    earlier = next((run for run in stored if not run.error), None)
+    if earlier is None:
         return
-    if not plan.record.slurm and earlier.hardware != (now := device_name(torch.device(plan.record.settings.device))):
-        raise _changed(f"The hardware (from {earlier.hardware} to {now})")
+    if not record.slurm:
+        hardware = device_name(torch.device(record.settings.device))
+        if hardware != earlier.hardware:
+            raise _changed(f"The hardware (from {earlier.hardware} to {hardware})")
+    if _data_checksums(plan, entry) != [fit.data_checksum for fit in earlier.fits]:
+        raise _changed(f"The data of {entry.name}")
+
+
+def _data_checksums(plan: Plan, entry: Entry) -> list[str]:
+    # Loaded anew: `data()` may draw from a generator in its module, and would give training other data afterwards.
+    experiment = _reload(entry, plan.folder).experiment
     cpu = torch.device("cpu")
-    with data_dir(plan.data_dir), repeatable(cpu, plan.record.settings.threads):
+    with catalogue.running(experiment), data_dir(plan.data_dir), repeatable(cpu, plan.record.settings.threads):
         try:
-            checksums = [load_data(fit, cpu).checksum for fit in item.experiment.fits]
+            return [load_data(fit, cpu).checksum for fit in experiment.fits]
         except Exception as error:
             raise ReproError(describe(error)) from error
-    if checksums != [fit.data_checksum for fit in earlier.fits]:
-        raise _changed(f"The data of {item.name}")
 
 
 def _digest(settings: Settings) -> str:
@@ -192,18 +254,26 @@ def _changed(what: str) -> ReproError:
 
 
 def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torchvision", "numpy", "scipy")}
     return {
         "repro": repro.__version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-    } | libraries
+        "torchvision": version("torchvision"),
+        "numpy": version("numpy"),
+        "scipy": version("scipy"),
+    }
 
 
 def _git_commit(loaded: list[Loaded]) -> str | None:
-    places = [item.file.parent for item in loaded[:1] if item.file] + [Path.cwd()]
-    for place in places if shutil.which("git") else ():
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        if commit := subprocess.run(command, cwd=place, capture_output=True, text=True, check=False).stdout.strip():
+    """Of the repository that holds the first experiment, or else the present folder."""
+    if not shutil.which("git"):
+        return None
+    places = [Path.cwd()]
+    if loaded[0].file:
+        places.insert(0, loaded[0].file.parent)
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    for place in places:
+        commit = subprocess.run(command, cwd=place, capture_output=True, text=True, check=False).stdout.strip()
+        if commit:
             return commit
     return None
