@@ -60,7 +60,7 @@ class Job:
 
 def work(job: Job, experiment: Experiment, report: Report = lambda _: None) -> None:
     device = torch.device(job.device)
-    with data_dir(job.data_dir), repeatable(device, job.settings.threads):
+    with catalogue.running(experiment), data_dir(job.data_dir), repeatable(device, job.settings.threads):
         data: list[Splits] = []
         for done, seed in enumerate(job.seeds):
             start = time.perf_counter()
