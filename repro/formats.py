@@ -25,7 +25,7 @@ def _count_steps(seed: Document) -> None:
 
 # By the name of the class that a file holds.
 _MIGRATIONS: dict[str, list[Migration]] = {
-    "Record": [],  # run.json
+    "Record": [_only_additions],  # run.json; 2 has more Slurm options, and may leave the time limit open
     "Measurements": [_count_steps],  # seed-0.json
     "Outcome": [_only_additions],  # verdict.json; 2 has checks of the kind "requirement"
     "_Pictures": [],  # pictures.json

@@ -55,7 +55,7 @@ def test_results_are_plain_versioned_and_anonymous(run):
     for file in run.folder.rglob("*.*"):
         text = file.read_text()
         document = json.loads(text, parse_constant=pytest.fail)
-        assert document["format"] == (2 if file.name in ("seed-0.json", "verdict.json") else 1)
+        assert document["format"] == (2 if file.name in ("run.json", "seed-0.json", "verdict.json") else 1)
         for private in (f"/{getpass.getuser()}/", f'"{getpass.getuser()}"', f'"{socket.gethostname()}"', str(ROOT)):
             assert private not in text
 

@@ -3,7 +3,7 @@
 import os
 
 from repro.catalogue import Loaded
-from repro.errors import ReproError
+from repro.errors import ReproError, option
 from repro.files import write_json
 from repro.measurements import Measurements
 from repro.references import FEWEST_RUNS, Column, References, Spread, spread_path
@@ -41,7 +41,7 @@ def save_spread(
 
 def _obstacle(item: Loaded, settings: Settings) -> str | None:
     references = item.experiment.references
-    overrides = {"--lr": settings.lr, "--epochs": settings.epochs, "--batch-size": settings.batch_size}
+    overrides = {"lr": settings.lr, "epochs": settings.epochs, "batch_size": settings.batch_size}
     if not item.file:
         return "it has no file to save it beside; put it in one"
     if item.experiment.deterministic:
@@ -50,11 +50,11 @@ def _obstacle(item: Loaded, settings: Settings) -> str | None:
         return "it has no printed numbers; add them with `repro import`"
     if references.spread and references.spread.original:
         return "it has the spread of the original framework already"
-    for option, value in overrides.items():
+    for name, value in overrides.items():
         if value is not None:
-            return f"later runs would not have {option}; leave it out, or put its value in {item.file.name}"
+            return f"later runs would not have {option(name, value)}; leave it out, or set it in {item.file.name}"
     if settings.seeds < FEWEST_RUNS:
-        return f"that takes at least {FEWEST_RUNS} seeds; add --seeds 20"
+        return f"that takes at least {FEWEST_RUNS} seeds; add {option('seeds', 20)}"
     if not os.access(item.file.parent, os.W_OK):
         return "its folder is read-only"
     return None

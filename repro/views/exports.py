@@ -100,7 +100,7 @@ def _markdown(run: StoredRun) -> Iterator[str]:
         yield f"### {_escaped(outcome.name)}: {outcome.verdict}\n"
         yield from (f"{_escaped(line)}\n" for line in [tally(outcome), *advice(run, entry, outcome)] if line)
         if checks := headline(outcome):
-            header = ["figure", "source", "ours", "std", "rank", "allowed", "verdict"]
+            header = ["metric", "source", "ours", "std", "rank", "allowed", "verdict"]
             rows = [header, *([_escaped(cell) for cell in cells(check, outcome)] for check in checks)]
             rows.insert(1, ["---", *["---:"] * 5, "---"])
             yield from (f"| {' | '.join(row if outcome.seeds > 1 else [*row[:3], *row[5:]])} |" for row in rows)

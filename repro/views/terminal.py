@@ -93,10 +93,10 @@ def _tables(outcome: Outcome, everything: bool) -> Iterator[RenderableType]:
         if not everything:
             rows = [row._replace(source=number(float(row.source), 8)) if _overlong(row.source) else row for row in rows]
         if outcome.seeds > 1:
-            header = ("figure", "source", "median", "std", "rank", "allowed", "verdict")
+            header = ("metric", "source", "median", "std", "rank", "allowed", "verdict")
             yield table(header, [row._replace(allowed=row.allowed.replace(" to ", "..")) for row in rows])
         else:
-            yield table(("figure", "source", "ours", "allowed", "verdict"), [(*row[:3], *row[5:]) for row in rows])
+            yield table(("metric", "source", "ours", "allowed", "verdict"), [(*row[:3], *row[5:]) for row in rows])
     if not everything and outcome.watched and outcome.deterministic and (miss := outcome.first_miss) and miss.key:
         yield Text()
         yield _step_by_step(outcome, miss)
