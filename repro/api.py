@@ -39,6 +39,15 @@ class Run(StoredRun):
         return as_html(run_view(self))
 
 
+class BadInputError(ReproError):
+    """Data or a Fit that could not be trained on. The run's other experiments were trained, and are in `run`."""
+
+    def __init__(self, run: Run) -> None:
+        causes = [f"{outcome.name}: {outcome.reason}" for outcome in run.experiments if outcome.bad_input]
+        super().__init__("\n".join(causes))
+        self.run = run
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, with the run as far as it got."""
 
@@ -211,4 +220,7 @@ def _carry_out(plan: "Plan", show_progress: bool) -> Run:
         raise Interrupted(Run.read(plan.folder)) from None
     except ReproError as error:
         raise ReproError(f"{error} {_how_to_resume(plan.folder)}") from None
-    return Run.read(plan.folder)
+    result = Run.read(plan.folder)
+    if any(outcome.bad_input for outcome in result.experiments):
+        raise BadInputError(result)
+    return result

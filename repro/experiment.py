@@ -52,6 +52,20 @@ class Fit:
             raise ReproError(f'shuffle must be True, False or "once", not {self.shuffle!r}.')
         if not isinstance(self.metrics, Mapping):
             raise ReproError('metrics must be like {"name": function}. Accuracy, mae, mse and rmse need no entry.')
+        self._check_names()
+
+    def _check_names(self) -> None:
+        """Two values under one name would replace each other."""
+        for name in self.metrics:
+            if name in ("loss", "prediction") or name.startswith(("val_", "test_")):
+                raise ReproError(
+                    f"A metric cannot be called {name!r}: loss, prediction and names that start with val_ or test_ "
+                    "are taken. Choose another name."
+                )
+        measured = [f"{split}{name}" for name in ("loss", *self.metrics) for split in ("", "val_", "test_")]
+        for name in self.watch:
+            if name in ("prediction", *measured):
+                raise ReproError(f"watch cannot use the name {name!r}, which the fit measures itself. Choose another.")
 
 
 @dataclass(frozen=True, init=False, eq=False)

@@ -31,8 +31,9 @@ def dense(kernel):
 
 def curves(model, watched=0, **settings):
     watch = {f"w{index}": lambda layer, index=index: layer.weight.T.flatten()[index] for index in range(watched)}
-    run = repro.run(Experiment(Fit(model=lambda: model, watch=watch, **settings)), device="cpu")
+    run = repro.run(Experiment(Fit(model=lambda: model, watch=watch, **settings)), device="cpu", save_weights=True)
     assert run.verdict == "inconclusive", run
+    model.load_state_dict(torch.load(run.folder / "experiment" / "seed-0.pt"))
     found = {curve.metric: curve.median for curve in run.experiments[0].curves}
     return found, np.array([found[name] for name in watch]).T
 

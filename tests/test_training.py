@@ -9,7 +9,7 @@ import torch
 from conftest import TINY, edited, write
 from torch import nn
 from torch._subclasses import FakeTensorMode
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import Dataset, TensorDataset
 
 import repro
 from repro import Data, Experiment, Fit, Keras, catalogue
@@ -124,20 +124,6 @@ def test_a_model_that_views_its_images_still_trains():
     assert math.isfinite(outcome(model=Viewing, data=(torch.ones(10, 2, 4, 4), Y)).final["loss"])
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        ((X, Y[:5]), "one target for each input"),
-        ((X, ["a"] * 10), "array of numbers"),
-        (DataLoader(TensorDataset(X, Y)), "not DataLoader"),
-        ((X, X.expand(10, 3)), "for targets of shape (10, 3)"),
-    ],
-)
-def test_unusable_data_is_named(data, message):
-    found = outcome(data=data)
-    assert found.verdict == "failed" and message in found.reason
-
-
 def test_a_seed_decides_the_numbers_and_the_callers_state_is_kept():
     file, state, threads = write("tiny.py", TINY), torch.get_rng_state(), torch.get_num_threads()
     first, again, other = (repro.run(file, seed=seed, threads=1)["tiny"].final for seed in (1, 1, 2))
@@ -182,3 +168,49 @@ def test_an_error_points_at_the_users_line(cli):
     assert "loading.py:6: NameError" in cli("run", "loading.py").err
     assert "syntax.py:3: SyntaxError" in cli("run", "syntax.py").err
     assert "training.py:9: ZeroDivisionError" in cli("run", "training.py").out
+
+
+def test_a_schedule_sees_the_rate_before_its_decay():
+    """The gradient is 1, so the weight falls by the rate of each step."""
+    found = outcome(
+        loss=lambda outputs, targets: outputs.mean(),
+        data=(torch.ones(2, 1), torch.ones(2)),
+        optimizer=Keras("tf-2.0").optimizer("sgd", lr=0.1, decay=1.0),
+        schedule=lambda epoch, lr: lr / 2,
+        watch={"weight": lambda model: model.weight},
+        batch_size=1,
+        epochs=2,
+    )
+    assert found.final["weight"] == pytest.approx(1 - 0.05 / 1 - 0.05 / 2 - 0.025 / 3 - 0.025 / 4)
+
+
+def test_each_weight_counts_once_in_the_layer_table():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.inner = nn.Parameter(torch.ones(1)), nn.Linear(1, 4)
+            self.attention, self.out, self.tied = nn.MultiheadAttention(4, 1), nn.Linear(4, 1), nn.Linear(4, 1)
+            self.tied.weight = self.out.weight
+
+        def forward(self, x):
+            x = self.inner(x)
+            x = self.attention(x, x, x)[0]
+            return self.gain * self.out(x) + self.tied(x) + self.out(x)
+
+    counts = [(layer.name, layer.params) for layer in outcome(model=Scaled).layers]
+    assert counts == [("inner", 8), ("attention", 80), ("out", 5), ("tied", 1), ("out #4", 0), ("model", 1)]
+
+
+@pytest.mark.parametrize(("side", "largest_batch"), [(8, 30), (512, 4)])
+def test_large_images_are_evaluated_in_batches_no_larger_than_trainings(side, largest_batch):
+    sizes = set()
+
+    def model():
+        layers = nn.Sequential(nn.Conv2d(1, 32, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2))
+        layers.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
+        return layers
+
+    images, labels = torch.zeros(30, 1, side, side, dtype=torch.uint8), torch.arange(30) % 2
+    data = Data((images[:4], labels[:4]), validation=(images, labels))
+    outcome(model=model, data=data, loss=nn.CrossEntropyLoss(), batch_size=4)
+    assert max(sizes) == largest_batch

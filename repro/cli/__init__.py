@@ -36,8 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def console() -> NoReturn:
     """The `repro` command. It owns its process, and so may tune it."""
-    # Long enough to bridge a small step. By default OpenMP spins for milliseconds, which starves a second run.
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -58,6 +58,12 @@ def run(options: Namespace) -> int:
             else:
                 cluster = Slurm(**slurm) if options.executor == "slurm" else None
                 result = api.run(*options.experiments, **settings, slurm=cluster, results=options.results)
+    except api.BadInputError as error:
+        if all(outcome.bad_input for outcome in error.run.experiments):
+            _export(error.run, options)
+        else:
+            _present(error.run, options)
+        raise
     except api.Interrupted as interruption:
         result = interruption.run
     return _present(result, options)
@@ -118,13 +124,17 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
 }
 
 
-def _present(result: api.Run, options: Namespace) -> int:
+def _export(result: api.Run, options: Namespace) -> None:
     if options.junit:
         exports.write_junit(result, options.junit)
     if options.markdown:
         exports.append_markdown(result, options.markdown)
     if options.csv:
         exports.write_csv(result, options.csv)
+
+
+def _present(result: api.Run, options: Namespace) -> int:
+    _export(result, options)
     if options.json:
         print(exports.as_json(exports.summary(result, options.all)))
     else:

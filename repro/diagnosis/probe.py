@@ -11,8 +11,8 @@ from repro.experiment import Experiment, Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras import Keras
 from repro.measurements import Hyperparameters, Key
+from repro.training.calls import Calls
 from repro.training.step import Step
-from repro.training.structure import Calls
 
 PROBE_SAMPLES = 64
 

@@ -64,6 +64,8 @@ class Optimizer:
             hooks.append(_keep_velocity)
         for hook in hooks:
             optimizer.register_step_pre_hook(hook)
+        if schedule or settings.get("decay"):
+            optimizer.register_step_post_hook(_restore_rate)
         return optimizer
 
     def _build(self, parameters: Iterable[nn.Parameter], lr: float) -> optim.Optimizer:
@@ -94,12 +96,17 @@ class Optimizer:
 def _set_rate(schedule: Callable[[int], float] | None, decay: float, optimizer: optim.Optimizer, *_: object) -> None:
     for group in optimizer.param_groups:
         step = group["steps_done"] = group.get("steps_done", -1) + 1
-        if group["lr"] != group.get("decayed_lr"):  # set from outside, by --lr or an epoch schedule
-            group["base_lr"] = group["lr"]
+        group["base_lr"] = group["lr"]
         rate = group["base_lr"] * (schedule(step) / schedule(0) if schedule and schedule(0) else 1)
         if schedule and not schedule(0):
             rate = schedule(step)  # a warm-up from zero has no start to scale
-        group["lr"] = group["decayed_lr"] = rate / (1 + decay * step)
+        group["lr"] = rate / (1 + decay * step)
+
+
+def _restore_rate(optimizer: optim.Optimizer, *_: object) -> None:
+    """As in Keras, an epoch's schedule reads and sets the rate before its decay."""
+    for group in optimizer.param_groups:
+        group["lr"] = group["base_lr"]
 
 
 def _clip(settings: Mapping[str, Any], jointly: bool, optimizer: optim.Optimizer, *_: object) -> None:

@@ -14,14 +14,17 @@ import torch
 
 from repro import catalogue
 from repro.data import Splits
+from repro.data.randomness import Generator, following_seed, generators_in
 from repro.errors import ReproError, describe
 from repro.experiment import Experiment, Fit
 from repro.files import write_atomically
 from repro.hardware.arithmetic import repeatable, seed_everything
 from repro.hardware.device import device_name
-from repro.measurements import Measurements, Pace, Pictures
+from repro.measurements import FitMeasurements, Measurements, Pace, Pictures
 from repro.settings import Settings
 from repro.store import Folder
+from repro.training.fresh_start import require_new_models, restored_afterwards
+from repro.training.labels import check_all_labels
 from repro.training.loop import train
 from repro.training.pictures import only_weight, pictures_of
 from repro.training.recorder import Recorder
@@ -61,29 +64,79 @@ class Job:
 def work(job: Job, experiment: Experiment, report: Report = lambda _: None) -> None:
     device = torch.device(job.device)
     with catalogue.running(experiment), data_dir(job.data_dir), repeatable(device, job.settings.threads):
-        data: list[Splits] = []
+        worker = _Worker(job, experiment)
         for done, seed in enumerate(job.seeds):
-            start = time.perf_counter()
-            measurements = Measurements(seed, 0, device_name(device))
-            steps, pictures = [], []
+            worker.train_and_store(seed, lambda share, done=done: report(done + share))  # type: ignore[misc]
+
+
+class _Worker:
+    """Holds what the seeds of a job share."""
+
+    def __init__(self, job: Job, experiment: Experiment) -> None:
+        self.job = job
+        self.experiment = experiment
+        self.device = torch.device(job.device)
+        self.data: list[Splits] = []
+        self.generators: list[Generator] = []
+
+    def train_and_store(self, seed: int, report: Report) -> None:
+        job = self.job
+        start = time.perf_counter()
+        measurements = Measurements(seed, 0, device_name(self.device))
+        steps: list[Step] = []
+        pictures: list[Pictures] = []
+        with ExitStack() as undo:
             try:
-                data = data or [load_data(fit, device) for fit in experiment.fits]
-                for index, splits in enumerate(data):
-
-                    def advance(share: float, before: float = done + index / len(data), fits: int = len(data)) -> None:
-                        report(before + share / fits)
-
-                    step, picture = _train_fit(job, experiment, index, splits, measurements, advance)
+                if not self.data:
+                    self._prepare()
+                undo.enter_context(following_seed(self.generators, 0 if self.experiment.deterministic else seed))
+                for index, data in enumerate(self.data):
+                    step = self._build(index, seed)
+                    undo.enter_context(restored_afterwards(step.model))
+                    weight = only_weight(step)
+                    measurements.fits.append(self._train(index, step, report))
                     steps.append(step)
-                    pictures += [picture] if picture else []
+                    if seed == job.settings.seed:
+                        pictures.append(pictures_of(step, data, measurements.fits[-1], weight))
             except (Exception, SystemExit) as error:
-                measurements.fits, measurements.error, steps, pictures = [], describe(error), [], []
+                measurements.fits, steps, pictures = [], [], []
+                measurements.error = describe(error)
+                measurements.bad_input = isinstance(error, ReproError)
             measurements.seconds = round(time.perf_counter() - start, 3)
             if pictures:
                 job.folder.write_pictures(job.name, pictures)
             if job.save_weights:
                 _save_weights(job, seed, steps)
-            job.folder.write_seed(job.name, measurements)  # last, since it marks the seed as done
+        job.folder.write_seed(job.name, measurements)  # last, since it marks the seed as done
+
+    def _prepare(self) -> None:
+        fits = self.experiment.fits
+        data = [load_data(fit, self.device) for fit in fits]
+        read_again = [split.redraw for splits in data for split in (splits.train, splits.val, splits.test) if split]
+        self.generators = generators_in([[replace(fit, data=None) for fit in fits], read_again])
+        with following_seed(self.generators, 0):
+            for fit in fits:
+                if self.job.settings.seeds > 1 and not self.experiment.deterministic:
+                    require_new_models(fit.model)
+        self.data = data
+
+    def _build(self, index: int, seed: int) -> Step:
+        settings = self.job.settings
+        fit = self.experiment.fit_for(index, seed)
+        fit = replace(fit, epochs=settings.epochs or fit.epochs, batch_size=settings.batch_size or fit.batch_size)
+        seed_everything(seed)
+        return Step(fit, self.data[index].train, quantities(self.experiment, index + 1), settings.lr)
+
+    def _train(self, index: int, step: Step, report: Report) -> FitMeasurements:
+        data = self.data[index]
+        wanted = [figure for figure in self.experiment.references.figures if figure.fit == index + 1]
+        # Keras takes any targets, and a source whose loss is negative had such ones too.
+        if not any(figure.key.quantity == "loss" and figure.value < 0 for figure in wanted):
+            check_all_labels(step, data)
+        recorder = Recorder(step, data, index + 1, wanted, self.experiment.deterministic)
+        return train(
+            step, data, recorder, self.job.paces[index], lambda share: report((index + share) / len(self.data))
+        )
 
 
 def load_data(fit: Fit, device: torch.device) -> Splits:
@@ -107,21 +160,6 @@ def data_dir(folder: Path | None) -> Iterator[None]:
             undo.callback(os.environ.pop, "REPRO_DATA_DIR")
             os.environ["REPRO_DATA_DIR"] = str(folder)
         yield
-
-
-def _train_fit(
-    job: Job, experiment: Experiment, index: int, data: Splits, measurements: Measurements, report: Report
-) -> tuple[Step, Pictures | None]:
-    settings, fit, number = job.settings, experiment.fit_for(index, measurements.seed), index + 1
-    fit = replace(fit, epochs=settings.epochs or fit.epochs, batch_size=settings.batch_size or fit.batch_size)
-    seed_everything(measurements.seed)
-    step = Step(fit, data.train, quantities(experiment, number), settings.lr)
-    wanted = [figure for figure in experiment.references.figures if figure.fit == number]
-    recorder = Recorder(step, data, number, wanted, experiment.deterministic)
-    start = only_weight(step)
-    measured = train(step, data, recorder, job.paces[index], report)
-    measurements.fits.append(measured)
-    return step, pictures_of(step, data, measured, start) if measurements.seed == settings.seed else None
 
 
 def _save_weights(job: Job, seed: int, steps: list[Step]) -> None:

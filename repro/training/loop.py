@@ -11,7 +11,9 @@ from repro.measurements import FitMeasurements, Pace
 from repro.training.recorder import Recorder
 from repro.training.step import Step
 
-SAMPLES_BETWEEN_REPORTS = 2000
+# Samples are gathered in stretches of several batches, and progress is reported between them.
+SAMPLES_IN_A_STRETCH = 2000
+BYTES_IN_A_STRETCH = 2**25
 
 
 def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Callable[[float], None]) -> FitMeasurements:
@@ -19,14 +21,15 @@ def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Call
     fit, split = step.fit, data.train
     size = min(fit.batch_size, len(split))
     stepper = Stepper(step, size, fit.epochs * math.ceil(len(split) / size), pace)
-    stretch = size * math.ceil(SAMPLES_BETWEEN_REPORTS / size)
+    sample_bytes = split.inputs[0].nbytes + split.targets[0].nbytes
+    stretch = size * math.ceil(min(SAMPLES_IN_A_STRETCH, BYTES_IN_A_STRETCH / sample_bytes) / size)
     order = torch.arange(len(split))
     for epoch in range(1, fit.epochs + 1):
         if fit.schedule:
             for group in step.optimizer.param_groups:
                 group["lr"] = float(fit.schedule(epoch - 1, group["lr"]))
         recorder.before_epoch(epoch)
-        split = split.for_next_epoch()
+        split = split.read_again()
         # Shuffling a single batch would only add rounding noise.
         if size < len(split) and (epoch == 1 if fit.shuffle == "once" else fit.shuffle):
             order = torch.randperm(len(split))

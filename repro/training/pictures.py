@@ -40,6 +40,8 @@ def pictures_of(step: Step, data: Splits, measured: FitMeasurements, start: floa
 
 def _classifier(pictures: Pictures, step: Step, data: Splits, accuracy: Accuracy) -> None:
     split = (data.test or data.train).rows(0, MOST_ROWS)
+    if step.outputs(split.inputs[:2])[0].squeeze().dim() > 1:
+        return  # a class for each pixel or word, whose outputs could fill the memory
     outputs = step.outputs(split.inputs)
     count = max(outputs[0].numel(), 2)
     predicted, true = (classes.flatten().long().cpu() for classes in accuracy.classes(outputs, split.targets))

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
-from repro.data import Splits, as_tensor
+from repro.data import Splits
+from repro.data.tensors import as_tensor
 from repro.measurements import FitMeasurements, Key, Point, Reading
 from repro.references import Figure
 from repro.training.rounding import Rounding
@@ -91,7 +92,7 @@ class Recorder:
         return measured
 
     def _predictions(self) -> Tensor:
-        inputs = as_tensor(self.step.fit.predict).to(self.data.train.inputs.device)
+        inputs = as_tensor(self.step.fit.predict, "inputs to predict").to(self.data.train.inputs.device)
         inputs = inputs.float() if self.data.train.inputs.is_floating_point() else inputs
         outputs: Tensor = self.step.model(self.step.scaled(inputs))
         return outputs.flatten()

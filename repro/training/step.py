@@ -8,13 +8,17 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from repro.data import Split, scaled
+from repro.data import Split
+from repro.data.tensors import scaled
 from repro.errors import ReproError
 from repro.experiment import Fit
 from repro.measurements import Hyperparameters
+from repro.training.calls import Calls
 from repro.training.metrics import is_sample_mean, metrics_of, takes_root
 
-EVALUATION_BATCH = 250
+# Evaluation may take larger batches than training, as far as the tensors of a forward pass stay this small.
+MOST_SAMPLES_EVALUATED = 250
+MOST_BYTES_EVALUATED = 2**27
 
 
 class Step:
@@ -29,8 +33,10 @@ class Step:
         if not isinstance(self.model, nn.Module):
             raise ReproError(f"model must return a torch.nn.Module, not {type(self.model).__name__}.")
         self.model.to(train.inputs.device)
+        self.evaluation_batch = fit.batch_size
         self._convert_as_keras_would(train.inputs[:2], train.scale)
         self._prefer_channels_last(train.inputs[:2])
+        self.evaluation_batch = max(fit.batch_size, self._samples_that_fit(train.inputs[:2]))
         self.optimizer = fit.optimizer(self.model.parameters())
         if lr is not None:
             for group in self.optimizer.param_groups:
@@ -75,19 +81,20 @@ class Step:
     def evaluate(self, split: Split) -> dict[str, float]:
         size = self.fit.batch_size
         if all(map(is_sample_mean, [self.fit.loss, *self.metrics.values()])):
-            size = max(size, EVALUATION_BATCH)
+            size = self.evaluation_batch
         return self.named(self.running_means(self.batch_figures(split, size), size, len(split))[-1])
 
     @torch.no_grad()
     def batch_figures(self, split: Split, size: int) -> Tensor:
         self.model.eval()
+        split = split.read_again()
         batches = zip(split.inputs.split(size), split.targets.split(size), strict=True)
         return torch.stack([self.score(*batch)[1] for batch in batches])
 
     @torch.no_grad()
     def outputs(self, inputs: Tensor) -> Tensor:
         self.model.eval()
-        return torch.cat([self.model(self.scaled(batch)) for batch in inputs.split(EVALUATION_BATCH)])
+        return torch.cat([self.model(self.scaled(batch)) for batch in inputs.split(self.evaluation_batch)])
 
     def running_means(self, rows: Tensor, batch_size: int, samples: int) -> Tensor:
         """The figures after each batch, as Keras keeps them: each batch counts by its size."""
@@ -117,6 +124,12 @@ class Step:
             optimizer=type(self.optimizer).__name__,
             loss=getattr(loss, "name", None) or getattr(loss, "__name__", type(loss).__name__),
         )
+
+    def _samples_that_fit(self, inputs: Tensor) -> int:
+        calls = Calls()
+        with calls:
+            self.outputs(inputs)
+        return min(MOST_SAMPLES_EVALUATED, MOST_BYTES_EVALUATED * len(inputs) // max(calls.bytes, 1))
 
     def _convert_as_keras_would(self, inputs: Tensor, scale: float) -> None:
         """Keras reads whole numbers as floats, and [N] as [N, 1]. Do so for a model that refuses them as they are."""

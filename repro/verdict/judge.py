@@ -24,6 +24,8 @@ def judge(
     overridden: bool = False,
 ) -> Outcome:
     """`overridden` says that options such as --lr changed the fits, which then needs no note."""
+    if refused := [run for run in runs if run.bad_input]:
+        return Outcome(name, "failed", str(refused[0].error), bad_input=True, source=references.source, seeds=len(runs))
     if crashed := [run for run in runs if run.error]:
         which = f"{len(crashed)} of {len(runs)} seeds crashed. Seed {crashed[0].seed}: " if len(runs) > 1 else ""
         return Outcome(name, "failed", f"{which}{crashed[0].error}", source=references.source, seeds=len(runs))

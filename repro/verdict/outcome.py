@@ -57,6 +57,7 @@ class Outcome(Struct, omit_defaults=True):
     verdict: Verdict
     reason: str = ""
     notes: list[str] = []
+    bad_input: bool = False  # why it failed
     basis: str = ""  # what the allowed ranges come from
     source: str = ""
     counter: Literal["epoch", "step"] = "epoch"

@@ -1,21 +1,17 @@
 """A user's data, in whatever form it comes, as tensors."""
 
 import math
-import pickle
-import random
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from repro.data.items import read_rows, read_whole
+from repro.data.tensors import as_targets, as_tensor, scaled
 from repro.errors import ReproError
-
-MAX_BYTES = 8 * 2**30  # of one map-style data set, which is held in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,39 +51,38 @@ class Split:
     targets: Tensor
     scale: float = 1
     redraw: Any = None  # the data set, if it transforms at random and so has to be read again each epoch
+    first_row: int = 0  # of that data set
 
     @classmethod
     def of(cls, source: Any, scale: float) -> Self:
         redraw = None
         if isinstance(source, tuple | list) and len(source) == 2:
-            inputs, targets = source
+            inputs, targets = as_tensor(source[0], "inputs"), as_targets(source[1], "targets")
         else:
-            before = random_state()
-            inputs, targets = _read(source)
-            redraw = source if random_state() != before else None
-        labels = as_tensor(targets)  # torch's losses take neither bytes nor booleans
-        labels = (
-            labels.long() if labels.dtype == torch.uint8 else labels.float() if labels.dtype == torch.bool else labels
-        )
-        split = cls(as_tensor(inputs), labels, scale, redraw)
-        if not split.inputs.dim() or not split.targets.dim() or not 0 < len(split.inputs) == len(split.targets):
-            shapes = f"inputs of shape {tuple(split.inputs.shape)} and targets of shape {tuple(split.targets.shape)}"
-            raise ReproError(f"The data has {shapes}. Give one target for each input, and at least one of each.")
-        return split
+            inputs, targets, is_random = read_whole(source)
+            redraw = source if is_random else None
+        shapes = f"inputs of shape {tuple(inputs.shape)} and targets of shape {tuple(targets.shape)}"
+        if not inputs.numel() or not targets.numel():
+            raise ReproError(f"The data is empty: it has {shapes}. Check how it is loaded, filtered and split.")
+        if not inputs.dim() or not targets.dim() or len(inputs) != len(targets):
+            raise ReproError(f"The data has {shapes}. Give one target for each input.")
+        return cls(inputs, targets, scale, redraw)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def rows(self, start: int, stop: int | None = None) -> Self:
-        return replace(self, inputs=self.inputs[start:stop], targets=self.targets[start:stop], redraw=None)
+        inputs, targets = self.inputs[start:stop], self.targets[start:stop]
+        return replace(self, inputs=inputs, targets=targets, first_row=self.first_row + start)
 
     def to(self, device: torch.device) -> Self:
         return replace(self, inputs=self.inputs.to(device), targets=self.targets.to(device))
 
-    def for_next_epoch(self) -> Self:
+    def read_again(self) -> Self:
         if self.redraw is None:
             return self
-        return replace(self.of(self.redraw, self.scale).rows(0, len(self)), redraw=self.redraw).to(self.inputs.device)
+        inputs, targets = read_rows(self.redraw, range(self.first_row, self.first_row + len(self)))
+        return replace(self, inputs=inputs, targets=targets).to(self.inputs.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,46 +106,10 @@ class Splits:
             cut = math.floor(len(train) * (1 - validation_split))
             if val is not None or not 0 < cut < len(train):
                 raise ReproError("validation_split needs data with no validation set, and rows on both sides of it.")
-            train, val = replace(train.rows(0, cut), redraw=train.redraw), train.rows(cut)
+            train, val = train.rows(0, cut), train.rows(cut)
         checksum = 0
         for split in filter(None, (train, val, test)):
             for tensor in (split.inputs, split.targets):
                 checksum = zlib.crc32(tensor.cpu().numpy().data, checksum)
         val, test = (split and split.to(device) for split in (val, test))
         return cls(train.to(device), val or test, test or val, data.classes, f"{checksum:08x}")
-
-
-def scaled(inputs: Tensor, scale: float) -> Tensor:
-    """Inputs as the model takes them. Integers other than bytes are indices, and stay so."""
-    if scale != 1:
-        return inputs.float() / scale
-    return inputs.float() if inputs.dtype in (torch.uint8, torch.bool) else inputs
-
-
-def as_tensor(values: Any) -> Tensor:
-    """Floats become float32, as in Keras, and whole numbers int64, as torch's losses and embeddings need."""
-    try:
-        tensor = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
-    except (TypeError, ValueError) as error:
-        raise ReproError(f"The data must be one rectangular array of numbers ({error})") from None
-    if tensor.dtype not in (torch.uint8, torch.bool):
-        tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
-    return tensor.contiguous()
-
-
-def random_state() -> tuple[object, ...]:
-    """Changes whenever Python, NumPy or torch draws a random number on the CPU."""
-    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
-
-
-def _read(dataset: Any) -> tuple[Tensor, Tensor]:
-    if isinstance(dataset, DataLoader | IterableDataset) or not hasattr(dataset, "__getitem__") or not len(dataset):
-        raise ReproError(f"Data must be (inputs, targets) or a map-style data set, not {type(dataset).__name__}.")
-    if not isinstance(first := dataset[0], tuple | list) or len(first) != 2:
-        raise ReproError("Each item of a data set must be an (input, target) pair. Give arrays as (inputs, targets).")
-    if hasattr(first[0], "getbands"):
-        raise ReproError("The data set gives PIL images. Pass it transform=torchvision.transforms.ToTensor().")
-    if (size := len(dataset) * as_tensor(first[0]).nbytes) > MAX_BYTES:
-        raise ReproError(f"The data set takes {size / 2**30:.0f} GiB, over the limit of 8 GiB. Use a subset.")
-    inputs, targets = default_collate([dataset[index] for index in range(len(dataset))])
-    return inputs, targets

@@ -1,0 +1,81 @@
+"""The random generators that a user's code can draw from."""
+
+import io
+import pickle
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+Generator = random.Random | np.random.RandomState | np.random.Generator | torch.Generator
+
+
+def global_random_state() -> tuple[object, ...]:
+    """Changes whenever Python, NumPy or torch draws a random number on the CPU from its global generator."""
+    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
+
+
+def generators_in(value: object) -> list[Generator]:
+    """The generators of its own that an object reaches through its attributes, closures and globals."""
+    finder = _GeneratorFinder(io.BytesIO())
+    with suppress(Exception):  # what cannot be pickled cannot be searched any further
+        finder.dump(value)
+    return list(finder.found.values())
+
+
+@contextmanager
+def following_seed(generators: list[Generator], seed: int) -> Iterator[None]:
+    """Give each seed a stream of its own, whichever seeds ran before it. Seed 0 gets the generators as they are."""
+    with ExitStack() as undo:
+        for generator in generators:
+            undo.callback(_set_state, generator, _state(generator))
+            if seed:
+                _branch(generator, seed)
+        yield
+
+
+def _state(generator: Generator) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.get_state()
+
+
+def _set_state(generator: Generator, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        generator.set_state(state)
+
+
+def _branch(generator: Generator, seed: int) -> None:
+    """Seed it anew from its own next number, so that two generators do not become one."""
+    if isinstance(generator, random.Random):
+        generator.seed(generator.getrandbits(32) ^ seed)
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed(int(generator.randint(2**32)) ^ seed)
+    elif isinstance(generator, np.random.Generator):
+        kind = type(generator.bit_generator)
+        generator.bit_generator.state = kind(int(generator.integers(2**32)) ^ seed).state
+    else:
+        generator.manual_seed(int(torch.randint(2**32, (), generator=generator, device=generator.device)) ^ seed)
+
+
+class _GeneratorFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.found: dict[int, Generator] = {}
+
+    def persistent_id(self, value: object) -> int | None:
+        if isinstance(value, Generator) and not isinstance(value, random.SystemRandom):
+            self.found[id(value)] = value
+        elif not isinstance(value, np.ndarray | torch.Tensor):
+            return None
+        return 0
