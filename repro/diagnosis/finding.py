@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Effect(IntEnum):
-    """How much a mistake of this kind moves the figures, which is what puts the likeliest cause first."""
+    """How much a mistake of this kind moves the metrics, which is what puts the likeliest cause first."""
 
     RUINS = 1
     OTHER_EXPERIMENT = 2
@@ -20,20 +20,25 @@ class Finding(Struct, frozen=True):
     title: str
     evidence: str
     fix: str
+    sure: bool = True  # False for a doubt: the source may do the same
 
 
 class Explanation(Struct, frozen=True):
     experiment: str
     keras: str | None
     findings: list[Finding]
+    doubts: list[Finding]  # only the source can settle these, so they do not affect the exit status
 
     @property
     def summary(self) -> str:
         against = f"Keras {self.keras} and the references" if self.keras else "the references"
-        if not self.findings:
-            return f"Found nothing in {self.experiment} that differs from {against}."
-        count = len(self.findings)
-        return f"{self.experiment} differs from {against} in {count} way{'s, most likely cause first' * (count > 1)}."
+        if len(self.findings) > 1:
+            return f"{self.experiment} differs from {against} in {len(self.findings)} ways, most likely cause first."
+        if self.findings:
+            return f"{self.experiment} differs from {against} in 1 way."
+        if self.doubts:
+            return f"Found nothing in {self.experiment} that surely differs from {against}."
+        return f"Found nothing in {self.experiment} that differs from {against}."
 
     def __repr__(self) -> str:
         from repro.views.explanation import explanation_view

@@ -1,101 +1,175 @@
-"""Mistakes between the model's outputs and the loss."""
+"""Mistakes in the loss."""
 
 import math
 from collections.abc import Iterator
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from repro.diagnosis.finding import Effect, Finding
+from repro.diagnosis.fixes import arguments, literal, torch_loss_settings
 from repro.diagnosis.probe import Probe
 from repro.keras import Family
 from repro.keras.losses import Loss
 
-PROBE_STEPS = 20
-_RESHAPES = {"view", "reshape", "squeeze", "unsqueeze", "flatten", "contiguous", "__getitem__", "float", "to"}
-
-
-def activation_twice(probe: Probe) -> Iterator[Finding]:
-    outputs, applied = probe.outputs, set(probe.loss_calls)
-    last = next((name for name in reversed(probe.model_calls) if name not in _RESHAPES), "")
-    classes = outputs.shape[-1]
-    probabilities = classes > 1 and outputs.min() >= 0 and torch.allclose(outputs.sum(-1), torch.tensor(1.0), atol=1e-4)
-    if probabilities and applied & {"cross_entropy", "softmax", "log_softmax"}:
-        floor = math.log(math.e + classes - 1) - 1
-        yield Finding(
-            "softmax-twice",
-            Effect.RUINS,
-            "Softmax is applied twice",
-            "Each row of the model's output sums to 1, and the loss takes a softmax of it again. "
-            f"With {classes} classes the loss can then never fall below {floor:.2f}.",
-            "remove the last nn.Softmax, so that the model returns logits",
-        )
-    elif last == "sigmoid" and applied & {"binary_cross_entropy_with_logits", "sigmoid"}:
-        yield Finding(
-            "sigmoid-twice",
-            Effect.RUINS,
-            "The sigmoid is applied twice",
-            "The model ends in a sigmoid, and the loss takes one again. No probability can then be below 0.5.",
-            "remove the last nn.Sigmoid, so that the model returns logits",
-        )
-    elif "nll_loss" in applied and not applied & {"log", "log_softmax"} and outputs.max() > 0:
-        yield Finding(
-            "no-logarithm",
-            Effect.RUINS,
-            "NLLLoss gets no logarithms",
-            f"It expects log-probabilities, and the model's outputs reach {outputs.max():.3g}.",
-            'return logits, and use loss=keras.loss("sparse_categorical_crossentropy")',
-        )
+SMALLEST_TELLING_BATCH = 8  # below this, a sum is too near the mean for a printed loss to tell them apart
+_ERRORS = {"mae": (F.l1_loss, "nn.L1Loss()"), "mse": (F.mse_loss, "nn.MSELoss()")}
 
 
 def broadcast_targets(probe: Probe) -> Iterator[Finding]:
-    outputs, targets = probe.outputs, probe.targets
-    if outputs.shape == targets.shape or not 1 < outputs.numel() == targets.numel() == len(targets):
+    outputs, targets = probe.outputs_of(probe.inputs), probe.targets
+    one_value_each = outputs.numel() == targets.numel() == len(targets)
+    if outputs.shape == targets.shape or not one_value_each:
         return
     # Outputs that equal the targets show it whatever the weights are.
     perfect = targets.reshape(outputs.shape).float()
-    if not torch.allclose(probe.fit.loss(perfect, targets), probe.fit.loss(perfect, targets.reshape(outputs.shape))):
-        shapes = [", ".join(["N", *map(str, tensor.shape[1:])]) for tensor in (targets, outputs)]
+    try:
+        aligned = probe.fit.loss(perfect, targets.reshape(outputs.shape)).mean()
+    except (RuntimeError, IndexError, ValueError):  # this loss is written for the shapes that it gets
+        return
+    # A loss that is written for these shapes would be the one to broadcast when the targets are reshaped.
+    if probe.fit.loss(perfect, targets).mean() > aligned + 1e-6 * aligned.abs():
+        sizes = ", ".join(["-1", *map(str, outputs.shape[1:])])
         yield Finding(
             "broadcast",
             Effect.RUINS,
-            f"Targets of shape [{shapes[0]}] meet outputs of shape [{shapes[1]}]",
-            "torch broadcasts them to [N, N] and compares each output with every target, so the loss stalls near "
-            f"the targets' variance, {probe.data.train.targets.float().var():.4g}. Keras adds the missing axis.",
-            'loss=keras.loss("mse"), or y = y.reshape(-1' + ", 1" * (outputs.dim() - 1) + ")",
+            f"Targets of shape {_shape(targets)} meet outputs of shape {_shape(outputs)}",
+            "torch broadcasts them to [N, N] and compares each output with every target, so the model can learn only "
+            "a constant. Keras adds the missing axis.",
+            f"y = y.reshape({sizes})  # the targets of every split",
         )
+
+
+def summed_loss(probe: Probe) -> Iterator[Finding]:
+    loss, batch_size = probe.fit.loss, min(probe.fit.batch_size, probe.samples)
+    once = probe.loss_of(probe.inputs, probe.targets)
+    twice = probe.loss_of(torch.cat([probe.inputs] * 2), torch.cat([probe.targets] * 2))
+    # The tolerance leaves room for a model that is random in evaluation.
+    if batch_size == 1 or once == 0 or not math.isclose(twice, 2 * once, rel_tol=0.05):
+        return
+    evidence = "The loss doubles when the batch does. Keras's losses take the mean unless they are told otherwise."
+    sure = False
+    printed = probe.printed("loss").get(1)
+    ours = probe.first_epoch_loss() if printed else None
+    if printed and ours is not None:
+        # Halfway between a mean and a sum, on a logarithmic scale.
+        nearer_to_sum = ours < printed * math.sqrt(batch_size)
+        if nearer_to_sum:
+            return
+        evidence += f" The first epoch's loss is {ours:.4g}, and the source printed {printed:.4g}."
+        is_keras_fit = probe.experiment.references.counter == "epoch"  # a hand-written loop may print a mean of its sum
+        sure = is_keras_fit and batch_size >= SMALLEST_TELLING_BATCH
+    settings = torch_loss_settings(loss)
+    if settings is None:
+        fix = "divide the loss by len(targets)"
+    else:
+        settings.pop("reduction", None)
+        fix = f"loss=nn.{type(loss).__name__}({arguments(settings)})"
+    yield Finding("summed-loss", Effect.OTHER_EXPERIMENT, "The loss is summed over the batch", evidence, fix, sure)
+
+
+def other_loss(probe: Probe) -> Iterator[Finding]:
+    """A source that printed its loss a second time, as a metric, has said which loss it is."""
+    losses = probe.printed("loss")
+    if len(set(losses.values())) < 3 or probe.outputs.numel() != probe.targets.numel():
+        return
+    outputs = probe.outputs_of(probe.inputs)
+    targets = probe.targets.reshape(outputs.shape).float()
+    for metric, (error, torch_loss) in _ERRORS.items():
+        if probe.printed(metric) != losses or metric in probe.fit.metrics:
+            continue
+        if torch.allclose(probe.fit.loss(outputs, probe.targets), error(outputs, targets), rtol=1e-3):
+            continue
+        yield Finding(
+            "other-loss",
+            Effect.OTHER_EXPERIMENT,
+            f"The source's loss is its {metric}, and the port's is not",
+            f"The source printed the same number for loss and {metric} in each of {len(losses)} epochs.",
+            f'loss={probe.keras_name}.loss("{metric}")' if probe.keras else f"loss={torch_loss}",
+        )
+
+
+def class_weights(probe: Probe) -> Iterator[Finding]:
+    loss = probe.fit.loss
+    settings = torch_loss_settings(loss)
+    if not probe.keras or not isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or settings is None:
+        return
+    if "weight" not in settings or loss.reduction != "mean":
+        return
+    weight = f"weight={literal(settings.pop('weight'))} if torch.is_grad_enabled() else None"
+    others = arguments(settings | {"reduction": "none"})
+    yield Finding(
+        "class-weights",
+        Effect.SHIFTS,
+        "The class weights do not act as Keras's class_weight does",
+        "torch divides by the sum of the batch's weights, and weights the validation loss too. Keras divides by the "
+        "batch size, and weights the training loss alone. Only a loss of the source's own would do as torch does.",
+        f"loss=lambda outputs, targets: nn.{type(loss).__name__}({weight}, {others})(outputs, targets).mean()",
+        sure=False,
+    )
 
 
 def other_cross_entropy(probe: Probe) -> Iterator[Finding]:
-    loss, keras = probe.fit.loss, probe.keras
-    if not keras or not {"cross_entropy", "nll_loss", "binary_cross_entropy_with_logits"} & set(probe.loss_calls):
+    keras, loss = probe.keras, probe.fit.loss
+    name = _cross_entropy_name(probe)
+    if not keras or not name or getattr(loss, "from_logits", False):
         return
-    clips, should = "clamp" in probe.loss_calls, keras.family is Family.KERAS_2_1
-    if clips != should and not (isinstance(loss, Loss) and loss.from_logits):
-        name = "binary" if probe.outputs[0].numel() == 1 else "categorical"
-        yield Finding(
-            "cross-entropy",
-            Effect.NUDGES,
-            "The cross-entropy is another release's",
-            f"Keras {keras.release} {'clips' if should else 'does not clip'} probabilities at 1e-7, and this loss "
-            f"{'does' if clips else 'does not'}. A clipped sample costs at most 16.1 and teaches nothing.",
-            f'loss=keras.loss("{name}_crossentropy")',
+    clips = isinstance(loss, Loss) and loss.clips
+    if clips == (keras.family is Family.KERAS_2_1):
+        return
+    if clips:
+        evidence = f"This loss clips probabilities at 1e-7, and Keras {keras.release} works from the logits."
+    else:
+        evidence = (
+            f"Keras {keras.release} clips probabilities at 1e-7 unless it is given logits, and this loss does not."
         )
+    yield Finding(
+        "cross-entropy",
+        Effect.NUDGES,
+        "The cross-entropy is another release's",
+        f"{evidence} A clipped sample costs at most 16.1 and teaches nothing.",
+        f'loss={probe.keras_name}.loss("{name}")',
+        sure=False,
+    )
 
 
 def divergence(probe: Probe) -> Iterator[Finding]:
-    step, train = probe.fresh(), probe.data.train
-    step.model.train()
-    batches = torch.randperm(len(train)).split(probe.fit.batch_size)
-    losses = []
-    for number in range(min(PROBE_STEPS, probe.fit.epochs * len(batches))):
-        batch = batches[number % len(batches)]
-        losses.append(step(train.inputs[batch], train.targets[batch])[0].item())
+    if not probe.can_train:
+        return
+    losses = probe.first_losses()
     overflows = not all(map(math.isfinite, losses))
-    if overflows or (len(losses) > 5 and min(losses[-5:]) > 100 * abs(losses[0]) > 0):
-        yield Finding(
-            "divergence",
-            Effect.OTHER_EXPERIMENT,
-            "Training diverges",
-            f"The loss goes from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses)} steps.",
-            "scale the inputs and set the learning rate as the source does",
-        )
+    grows = len(losses) > 5 and min(losses[-5:]) > 100 * abs(losses[0]) > 0
+    if not overflows and not grows:
+        return
+    printed = probe.printed("loss").values()
+    source_stays_low = all(value < 10 * abs(losses[0]) for value in printed)
+    yield Finding(
+        "divergence",
+        Effect.OTHER_EXPERIMENT,
+        "Training diverges",
+        f"The loss goes from {losses[0]:.4g} to {losses[-1]:.4g} in {len(losses)} steps.",
+        "scale the inputs and set the learning rate as the source does",
+        sure=source_stays_low or not math.isfinite(losses[0]),
+    )
+
+
+def _cross_entropy_name(probe: Probe) -> str | None:
+    """Keras's name for the port's loss, if that is a cross-entropy with no settings that Keras's would lose."""
+    loss = probe.fit.loss
+    if isinstance(loss, Loss):
+        return loss.name if loss.classifies else None
+    if torch_loss_settings(loss) != {}:
+        return None
+    if isinstance(loss, nn.BCEWithLogitsLoss):
+        return "binary_crossentropy"
+    if not isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or probe.outputs.dim() != 2:
+        return None
+    if probe.targets.shape == probe.outputs.shape:
+        return "categorical_crossentropy"
+    return "sparse_categorical_crossentropy"
+
+
+def _shape(tensor: Tensor) -> str:
+    sizes = ["N", *map(str, tensor.shape[1:])]
+    return f"[{', '.join(sizes)}]"

@@ -1,96 +1,162 @@
 """Mistakes in the layers and their starting weights."""
 
-import math
 from collections.abc import Iterator
 
 import torch
 from torch import nn
 
+from repro.diagnosis.construction import BATCH_NORMS, INITIALISED_LAYERS
 from repro.diagnosis.finding import Effect, Finding
+from repro.diagnosis.fixes import listed
 from repro.diagnosis.probe import Probe
-from repro.keras.initializers import KERNEL_LAYERS
 from repro.keras.layers import BatchNorm
-from repro.training.structure import structure_of
 from repro.verdict.structure import structure_checks
+
+# For each setting, torch's default and then Keras's, both in torch's terms.
+_BATCH_NORM_DEFAULTS = {"momentum": (0.1, 0.01), "eps": (1e-5, 1e-3)}
+_DEFAULTS: dict[type[nn.Module], dict[str, tuple[float, float]]] = {
+    **dict.fromkeys(BATCH_NORMS, _BATCH_NORM_DEFAULTS),
+    nn.LayerNorm: {"eps": (1e-5, 1e-3)},
+    nn.GroupNorm: {"eps": (1e-5, 1e-3)},
+    nn.LeakyReLU: {"negative_slope": (0.01, 0.3)},
+}
 
 
 def other_structure(probe: Probe) -> Iterator[Finding]:
     if probe.number > 1:
         return
-    checks = structure_checks(probe.experiment.references, [structure_of(probe.untrained, probe.data)])
-    if misses := [check for check in checks if check.status == "miss"]:
-        listed = "; ".join(f"{check.label} is {check.ours_text}, not {check.source}" for check in misses[:3])
+    checks = structure_checks(probe.experiment.references, [probe.structure])
+    misses = [check for check in checks if check.status == "miss"]
+    if not misses:
+        return
+    sentences = [f"{check.label}: {check.ours_text} here and {check.source} in the source" for check in misses[:3]]
+    if len(misses) > 3:
+        sentences.append(f"{len(misses) - 3} more differ")
+    yield Finding(
+        "structure",
+        Effect.OTHER_EXPERIMENT,
+        "The layers or the data differ from what the source printed",
+        "; ".join(sentences) + ".",
+        f"match the source's {misses[0].label}: {misses[0].source}",
+    )
+
+
+def batch_norm_momentum(probe: Probe) -> Iterator[Finding]:
+    if not probe.keras:
+        return
+    unconverted, cumulative = {}, []
+    for layer, path in probe.paths.items():
+        if not isinstance(layer, BATCH_NORMS) or isinstance(layer, BatchNorm):
+            continue
+        if layer.momentum is None:
+            cumulative.append(path)
+        elif layer.momentum > 0.5:
+            unconverted[path] = layer.momentum
+    if unconverted:
+        path, momentum = next(iter(unconverted.items()))
         yield Finding(
-            "structure",
-            Effect.OTHER_EXPERIMENT,
-            "Layer shapes or parameter counts differ from the summary",
-            listed + (f"; and {len(misses) - 3} more." if misses[3:] else "."),
-            f"make {misses[0].label} {misses[0].source}",
+            "batch-norm",
+            Effect.SHIFTS,
+            "BatchNorm's momentum looks copied from Keras",
+            f"{path} has momentum={momentum:g}. In torch that is the weight of the new batch, and in Keras of the old "
+            f"average, so it is right only if the source has momentum={1 - momentum:g}.",
+            "\n".join(f"{path}.momentum = {1 - momentum:g}" for path, momentum in unconverted.items()),
+            sure=False,
+        )
+    if cumulative:
+        yield Finding(
+            "batch-norm",
+            Effect.SHIFTS,
+            "BatchNorm averages over all batches alike",
+            f"{cumulative[0]} has momentum=None, which Keras does not offer. Keras's default is 0.01 in torch's terms.",
+            "\n".join(f"{path}.momentum = 0.01" for path in cumulative),
+        )
+
+
+def layer_defaults(probe: Probe) -> Iterator[Finding]:
+    """Settings that the port does not write out, where torch's default is not Keras's."""
+    if not probe.keras:
+        return
+    alike: dict[tuple[type[nn.Module], tuple[str, ...]], list[str]] = {}
+    for layer, path in probe.paths.items():
+        left = tuple(
+            setting
+            for setting, (torch_default, _) in _DEFAULTS.get(type(layer), {}).items()
+            if probe.construction.is_left_out(layer, setting) and getattr(layer, setting) == torch_default
+        )
+        if left:
+            alike.setdefault((type(layer), left), []).append(path)
+    for (kind, left), paths in alike.items():
+        defaults = {setting: _DEFAULTS[kind][setting] for setting in left}
+        comparisons = [
+            f"{setting} is {ours:g}, and Keras's default is {theirs:g}" for setting, (ours, theirs) in defaults.items()
+        ]
+        lines = [f"{path}.{setting} = {theirs:g}" for path in paths for setting, (_, theirs) in defaults.items()]
+        yield Finding(
+            "batch-norm" if kind in BATCH_NORMS else "layer-defaults",
+            Effect.NUDGES if left == ("eps",) else Effect.SHIFTS,
+            f"{kind.__name__} is left at torch's defaults",
+            f"In {listed(paths)}, {'; '.join(comparisons)}. These values are in torch's terms. If the source sets "
+            "its own, write those out.",
+            "\n".join(lines),
+            sure=left == ("momentum", "eps"),  # one setting alone may have been left out because it agrees
         )
 
 
 def default_initialisers(probe: Probe) -> Iterator[Finding]:
-    other = probe.fresh(seed=1)
-    other.outputs(probe.inputs)
-    pairs = zip(probe.untrained.model.named_modules(), other.model.modules(), strict=True)
-    drawn = [(name, layer) for (name, layer), twin in pairs if _differ(layer, twin)]
-    evidence = [f"{type(layer).__name__} {name} {sign}" for name, layer in drawn if (sign := _torch_default(layer))]
-    if probe.keras and evidence:
-        yield Finding(
-            "initialisers",
-            Effect.SHIFTS,
-            "The weights start from torch's default initialisers",
-            evidence[0] + (f" The same goes for {len(evidence) - 1} more." if evidence[1:] else ""),
-            "return keras.initialised(model)",
-        )
-    elif drawn and probe.experiment.deterministic:
+    if not probe.keras:
+        return
+    layers = [layer for layer in probe.paths if isinstance(layer, INITIALISED_LAYERS)]
+    untouched = {layer: probe.construction.untouched_weights(layer) for layer in layers}
+    names = [f"{probe.paths[layer]}.{name}" for layer in layers for name in untouched[layer]]
+    if not names:
+        return
+    remaining = [layer for layer in layers if not hasattr(layer, "keras_initializer")]
+    whole = [layer for layer in remaining if len(untouched[layer]) == len(list(layer.parameters()))]
+    lines = [
+        f"# First give {probe.paths[layer]} its input size." for layer in layers if layer in probe.construction.lazy
+    ]
+    if whole == remaining:
+        lines.append(f"return {probe.keras_name}.initialised(model)")
+    else:  # that would overwrite the weights that the user has set
+        for layer in layers:
+            if layer in whole:
+                lines.append(f"{probe.keras_name}.initialised({probe.paths[layer]})")
+            else:
+                lines += [_initialisation(probe.paths[layer], name) for name in untouched[layer]]
+    yield Finding(
+        "initialisers",
+        Effect.SHIFTS,
+        "The weights start from torch's default initialisers",
+        f"Nothing replaces what torch drew for {listed(names)}. Keras's defaults are Glorot for kernels, zero for "
+        "biases, and ±0.05 for embeddings. If the source names an initialiser, use that one.",
+        "\n".join(lines),
+    )
+
+
+def random_start(probe: Probe) -> Iterator[Finding]:
+    if not probe.experiment.deterministic:
+        return
+    pairs = zip(probe.paths.items(), probe.model_of_seed(1).modules(), strict=True)
+    drawn = [path for (layer, path), twin in pairs if not _have_equal_weights(layer, twin)]
+    if drawn:
         yield Finding(
             "random-start",
             Effect.OTHER_EXPERIMENT,
             "A deterministic experiment starts from random weights",
-            f"Layer {drawn[0][0] or 'model'} differs between seeds 0 and 1.",
+            f"The weights of {listed(drawn)} differ between seeds 0 and 1.",
             "set the source's starting weights, or remove deterministic=True",
         )
 
 
-def batch_norm_settings(probe: Probe) -> Iterator[Finding]:
-    for name, layer in probe.untrained.model.named_modules():
-        if not probe.keras or not isinstance(layer, nn.modules.batchnorm._BatchNorm) or isinstance(layer, BatchNorm):
-            continue
-        momentum = layer.momentum
-        if wrong := momentum is None or momentum == 0.1 or momentum > 0.5:
-            title = "BatchNorm's momentum is not Keras's"
-            evidence = (
-                f"Layer {name} has momentum {momentum}, which in torch is the weight of the new batch. Keras's 0.99 "
-                "is the weight of the old average, or 0.01 in torch. Training looks right, and validation is off."
-            )
-        elif layer.eps == 1e-5:
-            title, evidence = "BatchNorm's epsilon is torch's default", f"Layer {name} has 1e-05, and Keras has 0.001."
-        else:
-            continue
-        effect = Effect.SHIFTS if wrong else Effect.NUDGES
-        yield Finding("batch-norm", effect, title, evidence, f"keras.batch_norm({layer.num_features})")
-        return
+def _initialisation(path: str, name: str) -> str:
+    """Keras's default for one weight of a layer."""
+    if name.startswith("bias"):
+        return f"nn.init.zeros_({path}.{name})"
+    if name.startswith("weight_hh"):
+        return f"nn.init.orthogonal_({path}.{name})"
+    return f"nn.init.xavier_uniform_({path}.{name})"
 
 
-def _differ(layer: nn.Module, twin: nn.Module) -> bool:
-    return not all(map(torch.equal, layer.parameters(recurse=False), twin.parameters(recurse=False)))
-
-
-def _torch_default(layer: nn.Module) -> str | None:
-    if hasattr(layer, "keras_initializer"):
-        return None
-    if isinstance(layer, nn.Embedding) and (std := layer.weight.std()) > 0.5:
-        return f"has a standard deviation of {std:.2f}, where Keras draws within ±0.05."
-    if isinstance(layer, nn.RNNBase):
-        within = all(0 < weight.abs().max() <= layer.hidden_size**-0.5 for weight in layer.parameters())
-        return "is uniform throughout, where Keras uses Glorot, an orthogonal matrix and zeros." if within else None
-    if not isinstance(layer, KERNEL_LAYERS):
-        return None
-    weight, fan_in = layer.weight, layer.weight[0].numel()
-    bound, glorot, largest = fan_in**-0.5, math.sqrt(6 / (fan_in + weight[:, 0].numel())), weight.abs().max().item()
-    random_bias = layer.bias is not None and len(layer.bias.unique()) >= min(2, len(layer.bias)) and layer.bias.any()
-    if largest <= bound and (random_bias or (weight.numel() >= 100 and largest > 0.9 * bound)):
-        biases = " and has random biases" if random_bias else ""
-        return f"lies within ±{bound:.3g}{biases}, where Keras draws within ±{glorot:.3g} and starts biases at 0."
-    return None
+def _have_equal_weights(layer: nn.Module, twin: nn.Module) -> bool:
+    return all(map(torch.equal, layer.parameters(recurse=False), twin.parameters(recurse=False)))

@@ -1,81 +1,264 @@
-"""A fit's real model, data, loss and optimiser, built as training builds them."""
+"""A fit's real model, data, loss and optimiser, built as training builds them.
 
-from dataclasses import dataclass
+The inspections reach training and the data through `Probe` alone.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from repro.data import Splits
+from repro.data import Split, Splits
+from repro.diagnosis.construction import Construction
+from repro.diagnosis.fixes import layer_paths
+from repro.diagnosis.trace import Trace, trace
+from repro.errors import ReproError
 from repro.experiment import Experiment, Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras import Keras
-from repro.measurements import Hyperparameters, Key
-from repro.training.calls import Calls
+from repro.measurements import Hyperparameters, Structure
+from repro.runner.worker import load_data
 from repro.training.step import Step
+from repro.training.structure import structure_of
 
-PROBE_SAMPLES = 64
+MOST_SAMPLES = 64
+FEWEST_SAMPLES = 4
+SMALL_BATCH_VALUES = 2**18
+PROBE_STEPS = 20
+LONGEST_EPOCH = 2000  # steps; a longer epoch is not tried
+CPU = torch.device("cpu")
 
 
-@dataclass
 class Probe:
-    experiment: Experiment
-    number: int
-    data: Splits
+    def __init__(self, experiment: Experiment, number: int) -> None:
+        self.experiment = experiment
+        self.number = number  # of the fit, from 1
+        self.fit = experiment.fits[number - 1]
+        self.keras = experiment.keras
+        self._data: Splits = load_data(self.fit, CPU)
 
-    @property
-    def fit(self) -> Fit:
-        return self.experiment.fits[self.number - 1]
-
-    @property
-    def keras(self) -> Keras | None:
-        return self.experiment.keras
+    # What the source says
 
     @property
     def reference_settings(self) -> Hyperparameters | None:
         """Those of the runs in the spread."""
         spread = self.experiment.references.spread
-        return next(iter(spread.hyperparameters[self.number - 1 :]), None) if spread else None
+        if spread and len(spread.hyperparameters) >= self.number:
+            return spread.hyperparameters[self.number - 1]
+        return None
+
+    def printed(self, metric: str) -> dict[int, float]:
+        """What the source printed at the end of each epoch of this fit."""
+        return {
+            figure.epoch: figure.value
+            for figure in self.experiment.references.figures
+            if figure.metric == metric and figure.fit == self.number and figure.epoch and figure.sample is None
+        }
 
     @property
-    def first_printed_loss(self) -> float | None:
-        figures = self.experiment.references.figures
-        return next((f.value for f in figures if Key(f.metric, f.fit) == Key("loss", self.number)), None)
+    def keras_name(self) -> str:
+        """How a fix refers to the stated release: by the user's own variable, if there is one."""
+        assert self.keras
+        builder = getattr(self.fit.model, "func", self.fit.model)
+        for name, value in getattr(builder, "__globals__", {}).items():
+            if isinstance(value, Keras) and value.family is self.keras.family:
+                return str(name)
+        return f'Keras("{self.keras.release}")'
 
-    def fresh(self, seed: int = 0) -> Step:
-        seed_everything(seed)
-        return Step(self.fit, self.data.train)
+    # The data
+
+    @property
+    def samples(self) -> int:
+        return len(self._data.train)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.samples / self.fit.batch_size)
+
+    @property
+    def validation_samples(self) -> int:
+        return len(self._data.val) if self._data.val else 0
+
+    def samples_with(self, validation_split: float) -> int | None:
+        """How many samples the port would train on. None if its data cannot be split so."""
+        try:
+            return len(load_data(replace(self.fit, validation_split=validation_split), CPU).train)
+        except ReproError:
+            return None
+
+    def training_rows(self, count: int) -> tuple[Tensor, Tensor]:
+        return _spaced_rows(self._data.train, count)
+
+    def validation_rows(self, count: int) -> tuple[Tensor, Tensor]:
+        assert self._data.val
+        return _spaced_rows(self._data.val, count)
+
+    @property
+    def _batch_size(self) -> int:
+        """Of the batch that is probed. Large samples come no more at a time than in training, to spare memory."""
+        affordable = SMALL_BATCH_VALUES // self._data.train.inputs[0].numel()
+        return min(max(affordable, self.fit.batch_size, FEWEST_SAMPLES), MOST_SAMPLES)
 
     @cached_property
-    def untrained(self) -> Step:
-        step = self.fresh()
-        step.outputs(self.inputs)  # gives lazy layers their weights
-        return step
-
-    @property
     def inputs(self) -> Tensor:
-        return self.data.train.inputs[:PROBE_SAMPLES]
+        return self.training_rows(self._batch_size)[0]
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return self.training_rows(self._batch_size)[1]
+
+    # The untrained model
+
+    @cached_property
+    def bare_model(self) -> nn.Module:
+        """As the user's function returns it. This works even where no optimiser can be built for it."""
+        seed_everything(0)
+        model = self.fit.model()
+        if not isinstance(model, nn.Module):
+            raise ReproError(f"model must return a torch.nn.Module, not {type(model).__name__}.")
+        return model
 
     @property
-    def targets(self) -> Tensor:
-        return self.data.train.targets[:PROBE_SAMPLES]
+    def model(self) -> nn.Module:
+        return self._untrained.model
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._untrained.optimizer
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        return self._untrained.hyperparameters()
+
+    @property
+    def construction(self) -> Construction:
+        """How `model` and `optimizer` were built."""
+        return self._watched_build[1]
+
+    @cached_property
+    def paths(self) -> dict[nn.Module, str]:
+        return layer_paths(self.model)
+
+    @cached_property
+    def structure(self) -> Structure:
+        return structure_of(self._untrained, self._data)
 
     @cached_property
     def outputs(self) -> Tensor:
-        return self.untrained.outputs(self.inputs)
+        return self.outputs_of(self.inputs)
 
     @cached_property
-    def model_calls(self) -> list[str]:
-        model, inputs = self.untrained.model, self.untrained.scaled(self.inputs)
-        calls = Calls()
-        with torch.no_grad(), calls:
-            model(inputs)
-        return calls.names
+    def model_trace(self) -> Trace:
+        """One pass in evaluation mode."""
+        inputs = self._untrained.scaled(self.inputs)
+        model = self.model.eval()
+        with torch.no_grad():
+            return trace(lambda: model(inputs))
 
     @cached_property
-    def loss_calls(self) -> list[str]:
-        outputs, targets = self.outputs, self.targets
-        calls = Calls()
-        with calls:
-            self.fit.loss(outputs, targets)
-        return calls.names
+    def loss_trace(self) -> Trace:
+        outputs, targets = self.outputs_of(self.inputs), self.targets
+        return trace(lambda: self.fit.loss(outputs, targets))
+
+    def outputs_of(self, inputs: Tensor) -> Tensor:
+        return self._untrained.outputs(inputs)
+
+    def loss_of(self, inputs: Tensor, targets: Tensor) -> float:
+        """Without the penalty. The model runs first, since a loss may read what the last pass left behind."""
+        return self.fit.loss(self.outputs_of(inputs), targets).mean().item()
+
+    def model_of_seed(self, seed: int) -> nn.Module:
+        return self._build(self.fit, seed).model
+
+    def outputs_of_copy(
+        self, inputs: Tensor, seed: int = 0, change: Callable[[nn.Module], None] | None = None
+    ) -> Tensor:
+        """The outputs of a new copy of `model`, so that no state carries over. `seed` is for the pass alone."""
+        step = self._build(self.fit)
+        if change:
+            change(step.model)
+        seed_everything(seed)
+        return step.outputs(inputs)
+
+    @cached_property
+    def first_layer_inputs(self) -> Tensor | None:
+        """What the first layer with weights gets, since a model may scale its inputs itself."""
+        seen: list[Tensor] = []
+
+        def listen(model: nn.Module) -> None:
+            for layer in model.modules():
+                if list(layer.parameters(recurse=False)):
+                    layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))
+
+        self.outputs_of_copy(self.inputs, change=listen)
+        return seen[0] if seen and isinstance(seen[0], Tensor) else None
+
+    # Training
+
+    @cached_property
+    def weights_without_gradient(self) -> list[str]:
+        """The trainable weights that the loss does not reach."""
+        if self.fit.gradient:
+            return []
+        step = self._build(self.fit)
+        step.model.train()
+        loss, _ = step.score(self.inputs, self.targets)
+        if loss.requires_grad:
+            loss.backward()
+        weights = step.model.named_parameters()
+        return [name for name, weight in weights if weight.requires_grad and weight.grad is None]
+
+    @property
+    def can_train(self) -> bool:
+        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
+        return len(self.weights_without_gradient) < len(trainable)
+
+    def first_losses(self, **changes: Any) -> list[float]:
+        """The loss at each of the first steps. `changes` replace arguments of the fit."""
+        steps = min(PROBE_STEPS, self.fit.epochs * self.steps_per_epoch)
+        return self._train(replace(self.fit, **changes), steps)
+
+    def first_epoch_loss(self, lr: float | None = None) -> float | None:
+        """About what the port would print after one epoch. None where that would take too long to find out."""
+        if self.steps_per_epoch > LONGEST_EPOCH or not self.can_train:
+            return None
+        losses = self._train(self.fit, self.steps_per_epoch, lr)
+        return sum(losses) / len(losses)
+
+    def _train(self, fit: Fit, steps: int, lr: float | None = None) -> list[float]:
+        step = self._build(fit, lr=lr)
+        step.model.train()
+        train = self._data.train
+        batches = torch.randperm(len(train)).split(fit.batch_size)
+        losses = []
+        for number in range(steps):
+            rows = batches[number % len(batches)]
+            losses.append(step(train.inputs[rows], train.targets[rows])[0].item())
+        return losses
+
+    @property
+    def _untrained(self) -> Step:
+        return self._watched_build[0]
+
+    @cached_property
+    def _watched_build(self) -> tuple[Step, Construction]:
+        construction = Construction()
+        with construction.watching():
+            return self._build(self.fit), construction
+
+    def _build(self, fit: Fit, seed: int = 0, lr: float | None = None) -> Step:
+        seed_everything(seed)
+        step = Step(fit, self._data.train, lr=lr)
+        step.outputs(self.inputs[:2])  # gives lazy layers their weights
+        return step
+
+
+def _spaced_rows(split: Split, count: int) -> tuple[Tensor, Tensor]:
+    """Rows from all over the split, since it may be sorted by class."""
+    rows = torch.linspace(0, len(split) - 1, min(count, len(split)), dtype=torch.float64).round().long()
+    return split.inputs[rows], split.targets[rows]
