@@ -100,3 +100,10 @@ def test_the_stored_command_repeats_the_run(cli):
 def test_assert_reproduces_fails_with_the_table():
     with pytest.raises(AssertionError, match=r"(?s)differs.*source +ours.*MISS"):
         repro.assert_reproduces("manual_gradient", lr=0.31)
+
+
+def test_the_workflow_to_copy_needs_no_requirements_file():
+    """setup-python fails if it is asked to cache and finds neither requirements.txt nor pyproject.toml."""
+    workflow = (ROOT / ".github" / "workflows" / "ci.yml").read_text()
+    part_to_copy, found, _ = workflow.partition("  checks:")
+    assert found and "cache: pip" not in part_to_copy

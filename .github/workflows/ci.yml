@@ -13,14 +13,13 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-          cache: pip
       - name: Keep the unpacked data and the compiled steps
         uses: actions/cache@v4
         with:
           path: .repro-cache
           key: repro-${{ runner.os }}-${{ github.run_id }}
           restore-keys: repro-${{ runner.os }}-
-      - run: pip install .
+      - run: pip install . # in your copy, put repro's git URL in place of the dot
       - run: repro run all --junit junit.xml --markdown "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         run: repro report -o report.html
@@ -31,6 +30,7 @@ jobs:
           path: |
             junit.xml
             report.html
+            results/
 
   checks: # this project's own tests; leave it out of your copy
     runs-on: ubuntu-latest
