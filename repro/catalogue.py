@@ -146,7 +146,7 @@ def _load_target(target: "str | Path | Experiment") -> list[Loaded]:
 def _load_folder(folder: Path) -> list[Loaded]:
     files = survey(folder.resolve())
     candidates = [file for file, evidence in files.items() if evidence is not Evidence.NONE]
-    helpers = {source for file in candidates for source in own_sources(file) if source != file}
+    helpers = {source for file in candidates for source in own_sources(file, only_certain=True) if source != file}
     loaded: dict[Path, Loaded] = {}
     for file in candidates:
         try:

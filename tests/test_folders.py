@@ -103,6 +103,12 @@ def test_the_result_names_what_was_left_out_but_no_helper(cli):
     assert "script.py" in repro.load()["base"].notes[-1]
 
 
+def test_an_import_by_a_computed_name_hides_nothing_that_was_left_out():
+    write("mine/base.py", "import importlib\nimportlib.import_module('build' + 'ers')\n" + TINY)
+    write("mine/script.py", "")
+    assert "script.py" in catalogue.load_all(["mine"])[0].notes[0]
+
+
 def test_a_helper_may_hold_several_experiments_but_a_port_may_not():
     write("mine/pair.py", "from builders import build\nsmall, large = build(), build()")
     with pytest.raises(ReproError, match=r"pair\.py defines small and large"):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 # Training needs these, so a file of the same name beside an experiment never stands in for them.
 RESERVED_NAMES = sys.stdlib_module_names | {"__main__", "numpy", "repro", "torch", "torchvision"}
+_ANY_MODULE = "*"
 
 
 def is_library(folder: Path) -> bool:
@@ -58,25 +59,30 @@ def imported_from(node: ast.ImportFrom, file: Path, folder: Path) -> str:
     return ".".join(parts)
 
 
-def own_sources(file: Path) -> dict[Path, bytes]:
-    """The file, and all that it imports from its folder, directly or not."""
+def own_sources(file: Path, *, only_certain: bool = False) -> dict[Path, bytes]:
+    """The file, and all that it may import from its folder, directly or not.
+
+    An import by a computed name may be of any module there. `only_certain` leaves those out.
+    """
+    folder = file.parent
     sources: dict[Path, bytes] = {}
     waiting = [file]
     while waiting:
         current = waiting.pop()
-        if current not in sources:
-            sources[current] = current.read_bytes()
-            waiting += _imported_files(sources[current], current, file.parent)
+        if current in sources:
+            continue
+        sources[current] = current.read_bytes()
+        for name in _names_imported_in(sources[current], current, folder):
+            if name != _ANY_MODULE or not only_certain:
+                waiting += _files_on_the_way_to(name, folder)
     return sources
 
 
-def _imported_files(source: bytes, file: Path, folder: Path) -> Iterator[Path]:
+def _names_imported_in(source: bytes, file: Path, folder: Path) -> list[str]:
     tree = parse(source)
     if tree is None:
-        return
-    for node in ast.walk(tree):
-        for name in _imported_names(node, file, folder):
-            yield from _files_on_the_way_to(name, folder)
+        return []
+    return [name for node in ast.walk(tree) for name in _imported_names(node, file, folder)]
 
 
 def _imported_names(node: ast.AST, file: Path, folder: Path) -> list[str]:
@@ -90,7 +96,7 @@ def _imported_names(node: ast.AST, file: Path, folder: Path) -> list[str]:
         argument = node.args[0] if node.args else None
         if isinstance(argument, ast.Constant) and not str(argument.value).startswith("."):
             return [str(argument.value)]
-        return ["*"]  # the name is computed
+        return [_ANY_MODULE]  # the name is computed
     return []
 
 
