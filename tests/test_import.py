@@ -25,7 +25,7 @@ def losses(text, **options):
 
 
 @needs_shared
-@pytest.mark.parametrize("expected", sorted(SHARED.glob("logs/*.expected.json")), ids=lambda path: path.name)
+@pytest.mark.parametrize("expected", sorted(SHARED.glob("logs/**/*.expected.json")), ids=lambda path: path.name)
 def test_real_logs(cli, expected):
     found = cli("import", str(expected).removesuffix(".expected.json"), "--json").json
     assert {name: found[name] for name in ("fits", "total_params")} == json.loads(expected.read_text())
@@ -135,6 +135,12 @@ MESSES = {
     "a callback evaluates first": ("".join(f"Epoch {n}/2\n{bar(C, 5)}{bar(A)}" for n in (1, 2)), [{1: A, 2: A}]),
     "one epoch with no header": (epoch(1, A, 1, more=VAL) + bar(B, more=VAL), [{1: A}, {1: B}]),
     "a final line glued to progress": (f"Epoch 1/1\n3/19 [=>.] - ETA: 1s - loss: {B}{bar(A)}", [{1: A}]),
+    "backspaces were lost": (
+        f"Epoch 1/1\n19/19 {OLD} - ETA: 1s - loss: {C} - ETA: 0s - loss: 0.2 - 2s 3ms/step - loss: {A}{VAL}\n",
+        [{1: A}],
+    ),
+    "progress is left at the end": (epoch(1, A, more=f"{VAL} - ETA: 0s - loss: {B}"), [{1: A}]),
+    "a progress value is left at the end": (epoch(1, A, more=f"{VAL} - loss: {B}"), [{1: A}]),
     "a time stamp glued to a value": (epoch(1, A, more="2024-01-02 10:00:00.1: I tensorflow"), [{1: A}]),
     "a message after the bar": (f"Epoch 1/1\n19/19 {OLD}WARNING: x\n - 1s 3ms/step - loss: {A}\n", [{1: A}]),
     "pasted as one line": ((epoch(1, A) + epoch(2, B)).replace("\n", " "), [{1: A, 2: B}]),
@@ -178,7 +184,7 @@ LOOPS = {
     "Epoch [1/3], W = [1.5]\nEpoch [2/3], W = [-2.]\nEpoch [3/3], W = [3]\n": {"W": ["1.5", "-2.", "3"]},
     "step 0 loss: tf.Tensor(1.5, shape=(), dtype=float32)\nstep 9 loss: 0.5\n": {"loss": ["1.5", "0.5"]},
     "Epoch 1/2\nloss: 1.5\nacc: 50%\nEpoch 2/2\nloss: 0.5\nacc: 75%\n": {"loss": ["1.5", "0.5"], "acc": ["50%", "75%"]},
-    "rate = 0.1\nloss: 3.0\nloss: 2.0\nloss: nan\n": {"loss": ["3.0", "2.0", "nan"]},
+    "rate = 0.1\nloss: 5\nloss: 4\nloss: 3\nloss: 2\nloss: 1\n": {"loss": ["5", "4", "3", "2", "1"]},
     "epoch 1 batch 1 loss: 9\nepoch 1 batch 2 loss: 8\nepoch 1 loss: 2\nepoch 2 loss: 1\n": {"loss": ["2", "1"]},
 }
 
@@ -280,3 +286,118 @@ def test_several_fits_need_a_choice(cli):
     write("log.txt", epoch(1, A) + epoch(1, B))
     for choice in ([], ["--fit", 3], ["--fit", 0]):
         assert "from 1 to 2" in cli("import", "log.txt", "--to", "mine.py", *choice).err
+
+
+def imported(text, code=""):
+    return references_of(read(text, code), 1)
+
+
+def held_out(references):
+    return {figure.metric: figure.text for figure in references.figures if figure.epoch is None}
+
+
+TRAINED = epoch(1, B, 2, 469, VAL) + epoch(2, A, 2, 469, VAL)
+AFTER_A_FIT = {
+    "fewer steps than any batch size explains": (bar(C, 313), {"test_loss": C}),
+    "as many steps as the fit": (bar(C, 469), {}),
+    "the training data in batches of 32": (bar(C, 1875), {}),
+    "the training data, which the fit took in batches of 8": (bar(C, 118), {}),
+    "the last validation again": (bar("0.7000", 469), {"test_loss": "0.7000"}),
+    "two evaluations": (bar(C, 313) + bar(B, 312), {}),
+    "other metrics than the fit's": (bar(C, 313, " - mae: 0.5000"), {}),
+    "a checkpoint may have been loaded": (f"Epoch 2: saving model to best.h5\n{bar(C, 313)}", {}),
+    "labelled as a test": ("Test loss: 0.3\nTest accuracy: 91.5%\n", {"test_loss": "0.3", "test_accuracy": "0.915"}),
+    "a unit follows": ("Test Score: 58.2 RMSE\n", {}),
+    "an error in any units": ("Test RMSE: 58.2\n", {}),
+    "a score": ("Test score: 0.3\n", {}),
+    "a percentage without its sign": ("Test accuracy: 91.5\n", {}),
+    "of three models": ("Test accuracy: 0.9\nTest accuracy: 0.8\nTest accuracy: 0.7\n", {}),
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), AFTER_A_FIT.values(), ids=AFTER_A_FIT)
+def test_a_log_without_code_gives_only_sure_evaluations(text, expected):
+    printout = read(TRAINED + text)
+    assert len(printout.fits) == 1
+    assert held_out(references_of(printout, 1)) == expected
+    assert bool(printout.unchecked) == (not expected)
+
+
+def test_what_is_left_out_is_listed(cli):
+    write("log.txt", TRAINED + bar(C, 469))
+    reason = "it may evaluate the training data"
+    assert cli("import", "log.txt", "--json").json["unchecked"] == [
+        {"printed": f"loss {C}", "reason": reason, "fit": 1}
+    ]
+    assert f"loss {C} (fit 1): {reason}." in cli("import", "log.txt", "--to", "mine.py").words
+
+
+@pytest.mark.parametrize("name", ["loss", "Accuracy", "MSE"])
+def test_three_prints_are_no_fit(name):
+    assert read(f"{name}: 0.9\n{name}: 0.8\n{name}: 0.7\n").fits == []
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("loss: 0.5, score: 0.9", {"loss": "0.5", "score": "0.9"}),
+        ("val_acc: 0.5, test_acc: 0.9", {"val_accuracy": "0.5"}),
+        ("loss: 0.5, avg loss: 0.6, acc: 0.9", {"accuracy": "0.9"}),
+        ("loss: 0.5, acc: 91.5", {"loss": "0.5"}),
+        ("train loss: 0.5 acc: 0.9, val loss: 0.6 acc: 0.8", {"loss": "0.5", "val_loss": "0.6"}),
+    ],
+)
+def test_no_printed_name_overwrites_another(line, expected):
+    figures = imported(f"epoch 1 {line}\nepoch 2 {line}\n").figures
+    assert {figure.metric: figure.text for figure in figures} == expected
+
+
+ARRAYS = "model.fit(x, y, epochs=9)"
+UNSAID = f"Epoch 1/9\n354/354 {OLD} - 0s 45us/step - loss: {A}\n"
+COUNTS = {
+    "nothing says which": (UNSAID, "", None, None),
+    "announced samples": (f"Train on 354 samples, validate on 9 samples\n{UNSAID}", "", None, 354),
+    "stand-alone Keras on arrays": (f"Using TensorFlow backend.\n{UNSAID}", ARRAYS, None, 354),
+    "steps_per_epoch": (f"Using TensorFlow backend.\n{UNSAID}", "model.fit(g, steps_per_epoch=354)", 354, None),
+    "a recent release": (f"TensorFlow version: 2.9.1\n{UNSAID}", "", 354, None),
+    "a bar that starts at 1": (UNSAID.replace("\n", f"\n1/354 [...] - ETA: 1s - loss: {B}\r", 1), "", 354, None),
+    "Keras 3": (f"Epoch 1/9\n{new_bar(A)}\n", "", 19, None),
+    "the data ran out": (f"Epoch 1/9\n{new_bar(A, done=7, more=VAL)}\n", "", None, None),
+}
+
+
+@pytest.mark.parametrize(("text", "code", "steps", "samples"), COUNTS.values(), ids=COUNTS)
+def test_steps_and_samples_are_set_only_where_sure(text, code, steps, samples):
+    references = imported(text, code)
+    assert (references.steps_per_epoch, references.train_samples) == (steps, samples)
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "release"),
+    [
+        (f"Keras version: 3.16.0\nEpoch 1/9\n{new_bar(A)}", "", "3.16.0"),
+        (f"2.0.0\nTrain for 19 steps\n{epoch(1, A)}", "", "tf-2.0.0"),
+        (f"2.12.0\n{'a long warning ' * 20}\n{epoch(1, A)}", "print(tf.__version__)", "tf-2.12.0"),
+        (f"2.2.2\n{epoch(1, A)}", "print(pd.__version__)", "2.4"),
+        (f"Found existing installation: tensorflow 2.15.0\n{epoch(1, A)}", "", "2.4"),
+        (f"Using TensorFlow backend.\nTensorFlow 2.2.0\n{epoch(1, A)}", "", "2.1"),
+        (f"Epoch 1/9\n19/19 - 2s - loss: {A} - 2s/epoch - 43ms/step", "", "2.4"),
+    ],
+)
+def test_the_release(text, code, release):
+    assert read(text, code).keras == release
+
+
+@pytest.mark.parametrize("line", ["**Total params:** 1,204", "**Total params**: 1,204", "Total params: **1,204**"])
+def test_a_bold_total(line):
+    assert [summary.count("total") for summary in read(line).summaries] == [1204]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [(epoch(3, "0.0900", 4, 469, VAL), "Fit 2 continues fit 1"), (epoch(1, "0.0900", 4, 469, VAL), "may continue")],
+)
+def test_a_continued_fit_gets_no_module(cli, second, message):
+    refused = cli("import", write("log.txt", TRAINED + second), "--fit", 2, "--to", "mine.py")
+    assert refused.status == 2 and message in " ".join(refused.err.split())
+    assert not list(Path().glob("mine.*"))

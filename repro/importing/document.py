@@ -23,10 +23,14 @@ _Text = str | list[str]
 class Cell:
     code: str
     output: str
+    count: int | None = None  # its place in the order in which the cells ran
+    failed: bool = False  # it ended in an error, or was interrupted
+    skipped: bool = False  # the notebook shows no sign that it ran
 
     def lines(self) -> Iterator[tuple[str, bool]]:
         """Each line as it was drawn, and whether the next one was drawn over it."""
-        for match in re.finditer(r"[^\n]+" if "\n" in self.output else r"[^\r]+", self.output):
+        whole_line = r"[^\n]+" if "\n" in self.output else r"[^\r]+"
+        for match in re.finditer(whole_line, self.output):
             line = match[0]
             if "[" in line:
                 line = _TERMINAL_CODE.sub("", line)
@@ -36,10 +40,12 @@ class Cell:
                 yield line.replace("\xa0", " "), False
                 continue
             drawn = [part for part in re.split(r"[\r\x08]+", line) if part.strip()]
-            yield from ((part, index < len(drawn)) for index, part in enumerate(drawn, 1))
+            for index, part in enumerate(drawn, 1):
+                yield part, index < len(drawn)
 
 
 class _Output(msgspec.Struct):
+    output_type: str = ""
     name: str = ""
     text: _Text | None = None
     data: dict[str, object] = {}
@@ -49,7 +55,14 @@ class _NotebookCell(msgspec.Struct):
     cell_type: str = ""
     source: _Text = ""
     input: _Text = ""  # notebook format 3
+    execution_count: object = None
+    prompt_number: object = None  # notebook format 3
     outputs: list[_Output] = []
+
+    @property
+    def count(self) -> int | None:
+        count = self.execution_count or self.prompt_number
+        return count if isinstance(count, int) else None
 
 
 class _Notebook(msgspec.Struct):
@@ -60,15 +73,31 @@ class _Notebook(msgspec.Struct):
 def read_cells(path: Path) -> list[Cell]:
     text = _read(path)
     start = _NOTEBOOK.search(text, 0, 10_000)  # a saved page may have a title on top
-    if not start and (path.suffix.lower() != ".ipynb" or not text.lstrip().startswith("{")):
-        return [Cell("", text)]
+    if start:
+        return _notebook_cells(path, text, start.start(1))
+    if path.suffix.lower() == ".ipynb" and text.lstrip().startswith("{"):
+        return _notebook_cells(path, text, text.index("{"))
+    return [Cell("", text)]
+
+
+def _notebook_cells(path: Path, text: str, start: int) -> list[Cell]:
     try:
-        document, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start(1) if start else text.index("{"))
+        document, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
         notebook = msgspec.convert(document, _Notebook)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise ReproError(f"{path} is a damaged notebook ({error}). Save it again, or paste its output.") from None
     cells = [cell for sheet in (notebook, *notebook.worksheets) for cell in sheet.cells if cell.cell_type == "code"]
-    return [Cell("".join(cell.source or cell.input), _printed(cell.outputs)) for cell in cells]
+    counted = any(cell.count for cell in cells)
+    return [
+        Cell(
+            code="".join(cell.source or cell.input),
+            output=_printed(cell.outputs),
+            count=cell.count,
+            failed=any(output.output_type in ("error", "pyerr") for output in cell.outputs),
+            skipped=counted and cell.count is None and not cell.outputs,
+        )
+        for cell in cells
+    ]
 
 
 def _read(path: Path) -> str:
@@ -91,7 +120,9 @@ def _printed(outputs: list[_Output]) -> str:
     for output in sorted(outputs, key=lambda output: output.name == "stderr"):
         shown = output.data.get("text/plain") or output.data.get("text/html")
         if output.text is not None:
-            parts.append("\n" * (output.name == "stderr") + "".join(output.text))
+            if output.name == "stderr":
+                parts.append("\n")
+            parts.append("".join(output.text))
         elif isinstance(shown, str | list):
             parts.append(f"\n{''.join(map(str, shown))}\n")
     return "".join(parts) + "\n"

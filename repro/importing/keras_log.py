@@ -3,13 +3,31 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from repro.importing.keras_line import KerasLine, read_pairs, unglue
-from repro.importing.printout import Evaluation, Figures, PrintedFit, Printout, Row
+from repro.importing.printout import Bar, Evaluation, Figures, PrintedFit, Printout, Row
 
 _HEADER = re.compile(r"(?i)(?<![a-z])epoch {1,3}(\d{1,9})/(\d{1,9})(?:\s*$|(?= -? ?\d{1,12}s - ))")
-_TRAIN_ON = re.compile(r"Train (?:on (\d{1,12}) samples|(?:for|on) (?:\d{1,12}|None) steps)")
+_TRAIN_ON = re.compile(
+    r"Train (?:on (\d{1,12}) samples(?:, validate on (\d{1,12}) samples)?|(?:for|on) (?:\d{1,12}|None) steps)"
+)
 _GAP = re.compile(r"(?i)more lines|truncated|omitted|snip|^\W{0,9}(\.\.\.|…|⋮|\. \. \.)\W{0,80}$")
+_CHECKPOINT = re.compile(r"saving model|Restoring model weights")
+
+
+class Headerless(Enum):
+    """What a finished line with no `Epoch` header is. From TensorFlow 2 on, a fit of one epoch prints none."""
+
+    FIT = auto()
+    EVALUATION = auto()
+
+
+class _State(Enum):
+    WAITING = auto()  # for a bar to start
+    DRAWING = auto()  # a bar is under way
+    PROVISIONAL = auto()  # Keras 3 has drawn a full bar, which may be the final one
+    SUPERSEDED = auto()  # Keras 3 has drawn a full bar, and will draw it again
 
 
 @dataclass(slots=True)
@@ -17,13 +35,13 @@ class _Result:
     """A finished line: an epoch's, or an evaluation's."""
 
     line: int
+    done: int | None
     total: int | None
     figures: Figures
-    bar: str | None
+    bar: Bar | None
     after_gap: bool
-    per_sample: bool
-    over_one: bool  # TensorFlow 2.0's `evaluate` counts N/1
     provisional: bool  # Keras 3 draws a full bar before the final one
+    counts_steps: bool  # its form shows that
 
     @property
     def validates(self) -> bool:
@@ -34,164 +52,248 @@ class _Result:
 class _Epoch:
     number: int | None  # None before the first header
     results: list[_Result] = field(default_factory=list)
+    has_gap: bool = False
+
+
+_Numbered = tuple[int | None, _Result]  # a result, with its epoch if that is known
 
 
 class KerasLog:
     """Reads the lines of one cell. Which line is an epoch's own is only decided when its fit has ended."""
 
-    def __init__(self, printout: Printout, code: str) -> None:
+    def __init__(self, printout: Printout, headerless: Headerless) -> None:
         self._printout = printout
-        # A fit of one epoch has no header from TensorFlow 2 on, and so looks like an evaluation.
-        self._fit_expected = bool(re.match(r"(?s)(?:(?!\.evaluate).)*\.fit\(", code[:20_000])) and not re.search(
-            r"verbose\s*=\s*(0|False)", code
-        )
-        self._start(0)
+        self._headerless = headerless
+        self._start()
 
-    def _start(self, line: int) -> None:
-        self._fit = PrintedFit(line, "keras")
+    def _start(self) -> None:
+        self._fit = PrintedFit(0, "keras")
         self._epochs = [_Epoch(None)]
-        self._announced = False
-        self._drawn_total: int | None = None
-        self._after_gap = self._drawing = self._redrawn = self._broken = False
-        self._pending: _Result | None = None
+        self._state = _State.WAITING
+        self._first_progress: KerasLine | None = None
+        self._broken: _Result | None = None  # a message cut into it, so its end may come on a later line
 
     def read(self, line: int, text: str, overwritten: bool) -> bool:
         """Whether the line was Keras's."""
         if text.count("/") <= 2 and "Epoch" not in text[5:] and text.count(" - loss") <= 1:
             return self._read_part(line, text, overwritten, glued=False)
         parts = unglue(text)
-        results = [self._read_part(line, p, overwritten or i < len(parts), i > 1) for i, p in enumerate(parts, 1)]
-        return any(results)
+        recognised = False
+        for number, part in enumerate(parts, 1):
+            recognised |= self._read_part(line, part, overwritten or number < len(parts), glued=number > 1)
+        return recognised
 
     def _read_part(self, line: int, text: str, overwritten: bool, glued: bool) -> bool:
         if header := _HEADER.search(text):
             self._header(line, int(header[1]), int(header[2]), glued)
-            if not (text := text[header.end() :]):
+            text = text[header.end() :]
+            if not text:
                 return False  # hand-written loops print such lines too
         if parsed := KerasLine.parse(text):
-            self._line(line, parsed, overwritten)
+            if parsed.progress:
+                self._progress(parsed)
+            else:
+                self._result(line, parsed, overwritten)
             return True
-        results = self._epochs[-1].results
-        if self._broken and results and (more := read_pairs(f" - {text.strip(' -')}")[0]):
-            results[-1].figures |= more
-            self._broken = False
-            return True
-        if announcement := _TRAIN_ON.search(text):
-            self.finish()
-            self._announced, self._fit.line = True, line
-            self._fit.samples = int(announcement[1]) if announcement[1] else None
-            self._fit.bar = None if announcement[1] else "dataset"
-        elif text.lstrip().startswith("Epoch "):
-            self._redrawn = True  # a callback's message, which comes before the final bar
-        elif len(text) < 200 and _GAP.search(text):
-            self._after_gap, self._pending = True, None
+        if self._broken:
+            more, _ = read_pairs(f" - {text.strip(' -')}")
+            if more:
+                self._broken.figures = self._broken.figures | more
+                self._broken = None
+                return True
+        self._message(line, text)
         return False
+
+    def _message(self, line: int, text: str) -> None:
+        if _CHECKPOINT.search(text):
+            self._fit.saves_weights = True
+        if announcement := _TRAIN_ON.search(text):
+            self._announce(line, *announcement.groups())
+        elif text.lstrip().startswith("Epoch "):  # a callback's message, which comes before the final bar
+            if self._state is _State.PROVISIONAL:
+                self._state = _State.SUPERSEDED
+        elif len(text) < 200 and _GAP.search(text):
+            self._epochs[-1].has_gap = True
+            self._state = _State.WAITING
+
+    def _announce(self, line: int, samples: str | None, validation_samples: str | None) -> None:
+        self.finish()
+        self._headerless = Headerless.FIT
+        self._fit.line = line
+        if samples:
+            self._fit.samples = int(samples)
+        else:
+            self._fit.bar = Bar.DATASET
+        if validation_samples:
+            self._fit.validation_samples = int(validation_samples)
 
     def _header(self, line: int, number: int, planned: int, glued: bool) -> None:
         last = self._epochs[-1].number
-        if last is not None and glued and self._drawing and (number, planned) == (1, self._fit.planned):
-            return  # releases of 2019 print this in mid-line when validation starts
-        if last is not None and (number <= last or planned != self._fit.planned):
-            self.finish()
+        if last is not None:
+            if glued and self._state is _State.DRAWING and (number, planned) == (1, self._fit.planned):
+                return  # releases of 2019 print this in mid-line when validation starts
+            if number <= last or planned != self._fit.planned:
+                self.finish()
         if self._fit.planned is None:
-            self._fit.planned, self._fit.line, self._drawn_total = planned, line, None
+            self._fit.planned = planned
+            self._fit.line = line
+            self._first_progress = None
+        self._fit.last_started = number
         self._epochs.append(_Epoch(number))
-        self._fit_expected = self._after_gap = self._drawing = self._redrawn = self._broken = False
-        self._pending = None
+        self._headerless = Headerless.EVALUATION
+        self._state = _State.WAITING
+        self._broken = None
 
-    def _line(self, line: int, parsed: KerasLine, overwritten: bool) -> None:
-        self._broken = False
-        if parsed.progress:
-            if self._drawn_total is None and not self._epochs[-1].results:
-                self._drawn_total = parsed.total
-            self._drawing, self._pending = True, None
-            return
+    def _progress(self, parsed: KerasLine) -> None:
+        unknown_so_far = self._first_progress is None or self._first_progress.total is None
+        if unknown_so_far and not self._epochs[-1].results:
+            self._first_progress = parsed
+        self._state = _State.DRAWING
+        self._broken = None
+
+    def _result(self, line: int, parsed: KerasLine, overwritten: bool) -> None:
+        self._broken = None
         figures, rest = read_pairs(parsed.rest)
-        self._broken = bool(rest)
         if rest.startswith(" - ") and (figures or ":" in rest):
             self._printout.warn(f"Left out what is cut short or unreadable: {rest.strip()[:60]!r}.")
         if not figures:
             return  # `predict`, or a download
-        over_one = parsed.total == 1 and (parsed.done or 0) > 1
-        provisional = parsed.bar == "3" and parsed.instant
+        epoch = self._epochs[-1]
         result = _Result(
-            line, parsed.total, figures, parsed.bar, self._after_gap, parsed.per_sample, over_one, provisional
+            line,
+            parsed.done,
+            parsed.total,
+            figures,
+            parsed.bar,
+            after_gap=epoch.has_gap,
+            provisional=parsed.bar is Bar.KERAS_3 and parsed.instant,
+            counts_steps=parsed.counts_steps,
         )
-        results, pending = self._epochs[-1].results, self._pending
-        if pending and pending.total == result.total and (self._redrawn or figures.keys() > pending.figures.keys()):
-            results.pop()
-        results.append(result)
-        self._pending = result if provisional and not result.validates else None
-        self._redrawn, self._drawing = overwritten or self._drawing, False
+        if self._redraws(result):
+            epoch.results.pop()
+        epoch.results.append(result)
+        if rest:
+            self._broken = result
+        if not result.provisional or result.validates:
+            self._state = _State.WAITING
+        elif overwritten or self._state is _State.DRAWING:
+            self._state = _State.SUPERSEDED
+        else:
+            self._state = _State.PROVISIONAL
+
+    def _redraws(self, result: _Result) -> bool:
+        if self._state not in (_State.PROVISIONAL, _State.SUPERSEDED):
+            return False
+        last = self._epochs[-1].results[-1]
+        if last.total != result.total:
+            return False
+        return self._state is _State.SUPERSEDED or result.figures.keys() > last.figures.keys()
 
     def finish(self) -> None:
-        fit, epochs = self._fit, self._epochs
+        fit = self._fit
         total = self._training_total()
-        own: list[tuple[int | None, _Result]] = []
-        singles: list[_Result] = []
-        for epoch, following in zip(epochs, [*epochs[1:], None], strict=True):
-            # Only a gap hides a header. The line before the next header is then of the epoch before that one.
-            hidden = following.number - 1 if following and following.number else None
-            if hidden is not None and hidden <= (epoch.number or 0):
-                hidden = None
-            matching = [result for result in epoch.results if result.total in (total, None) or result.validates]
-            visible = [result for result in matching if not result.after_gap and epoch.number is not None]
-            first = next((result for result in visible if result.validates), visible[0] if visible else None)
-            chosen = {id(first): (epoch.number, first)} if first else {}
-            if hidden and matching and matching[-1] is not first:
-                chosen[id(matching[-1])] = hidden, matching[-1]
+        own: list[_Numbered] = []
+        singles: list[_Result] = []  # fits of one epoch
+        for epoch, following in zip(self._epochs, [*self._epochs[1:], None], strict=True):
+            numbers = _epoch_numbers(epoch, following, total)
             for result in epoch.results:
-                if id(result) in chosen:
-                    own.append(chosen[id(result)])
-                elif result.after_gap and epoch.number and epoch.number != fit.planned and self._like(result, own):
+                if id(result) in numbers:
+                    own.append((numbers[id(result)], result))
+                elif result.after_gap and epoch.number and epoch.number != fit.planned and _is_like(result, own):
                     own.append((None, result))
-                elif result.validates or (epoch.number is None and not following and self._takes_headerless()):
+                elif result.validates:
                     singles.append(result)
+                elif epoch.number is None and not following and self._headerless is Headerless.FIT:
+                    singles.append(result)
+                    self._headerless = Headerless.EVALUATION
                 elif epoch.number is None or not following:  # within a fit, it is a callback's or validation's
-                    self._printout.evaluations.append(Evaluation(result.line, result.figures, _bar(fit, result)))
-        if len(own) > 1 and own[-1][1].provisional and [r.validates for _, r in own].count(False) == 1:
-            own = [(number, result) for number, result in own if result.validates]  # interrupted while validating
+                    evaluation = Evaluation(result.line, result.figures, "keras", _bar(fit, result), _count(result))
+                    self._printout.evaluations.append(evaluation)
+        if singles:
+            self._headerless = Headerless.EVALUATION
+        if _interrupted_in_validation(own):
+            own.pop()
         if own:
             self._emit(fit, own)
         for result in singles:
             single = PrintedFit(result.line, "keras", planned=1)
-            if not own:
-                single.samples, single.bar = fit.samples, fit.bar
+            if not own and result is singles[0]:
+                single.samples = fit.samples
+                single.validation_samples = fit.validation_samples
+                single.bar = fit.bar
             self._emit(single, [(1, result)])
-        self._start(0)
-
-    def _like(self, result: _Result, own: list[tuple[int | None, _Result]]) -> bool:
-        return bool(own) and (result.total, result.figures.keys()) == (own[0][1].total, own[0][1].figures.keys())
-
-    def _takes_headerless(self) -> bool:
-        expected, self._fit_expected, self._announced = self._fit_expected or self._announced, False, False
-        return expected
+        self._start()
 
     def _training_total(self) -> int | None:
         """Evaluations have other step counts than the fit, which is how their lines are told apart."""
         results = [result for epoch in self._epochs[1:] for result in epoch.results]
-        if validated := next((result for result in results if result.validates), None):
-            return validated.total
+        for result in results:
+            if result.validates:
+                return result.total
+        if self._first_progress and self._first_progress.total:
+            return self._first_progress.total
         counts = Counter(result.total for result in results)
-        if self._drawn_total or not counts:
-            return self._drawn_total
-        return max(counts, key=lambda total: (counts[total], (total or 0) * (len(self._epochs) > 2)))
+        if len(self._epochs) > 2:  # if a callback evaluates after each epoch, the larger set is the training data
+            return max(counts, key=lambda total: (counts[total], total or 0), default=None)
+        return max(counts, key=lambda total: counts[total], default=None)
 
-    def _emit(self, fit: PrintedFit, own: list[tuple[int | None, _Result]]) -> None:
+    def _emit(self, fit: PrintedFit, own: list[_Numbered]) -> None:
         last = own[-1][1]
         fit.rows = [Row(number, result.figures) for number, result in own]
         fit.last_line = last.line
-        counts_samples = fit.samples is not None or last.per_sample
-        fit.samples = fit.samples or (last.total if counts_samples else None)
-        # Keras 1's generators count samples and do not say so. Only later releases name `accuracy` or omit it.
-        fit.steps = last.total if not counts_samples and "acc" not in last.figures else None
+        if all(result.done == result.total == last.total for _, result in own):
+            fit.count = last.total
+        first = self._first_progress
+        drawn_from_one = first is not None and first.done == 1 and first.total == fit.count
+        if last.bar is Bar.SAMPLES:
+            fit.samples = fit.samples or fit.count
+        elif fit.samples is None and (last.counts_steps or drawn_from_one or fit.bar is Bar.DATASET):
+            fit.steps = fit.count
         fit.bar = _bar(fit, last)
         self._printout.fits.append(fit)
 
 
-def _bar(fit: PrintedFit, result: _Result) -> str | None:
-    if result.over_one:
-        return "N/1"
-    if result.bar != "old":
+def _epoch_numbers(epoch: _Epoch, following: _Epoch | None, total: int | None) -> dict[int, int]:
+    """The epoch's number for each result between two headers that is the fit's own, by the result's id."""
+    numbers = {}
+    matching = [result for result in epoch.results if result.total in (total, None) or result.validates]
+    visible = [result for result in matching if not result.after_gap]
+    if visible and epoch.number is not None:
+        first = next((result for result in visible if result.validates), visible[0])
+        numbers[id(first)] = epoch.number
+    # Only a gap hides a header. The line before the next header is then of the epoch before that one.
+    if matching and following and following.number and following.number - 1 > (epoch.number or 0):
+        numbers.setdefault(id(matching[-1]), following.number - 1)
+    return numbers
+
+
+def _is_like(result: _Result, own: list[_Numbered]) -> bool:
+    if not own:
+        return False
+    first = own[0][1]
+    return result.total == first.total and result.figures.keys() == first.figures.keys()
+
+
+def _interrupted_in_validation(own: list[_Numbered]) -> bool:
+    if len(own) < 2:
+        return False
+    last = own[-1][1]
+    return last.provisional and not last.validates and all(result.validates for _, result in own[:-1])
+
+
+def _counts_over_one(result: _Result) -> bool:
+    return result.total == 1 and (result.done or 0) > 1
+
+
+def _count(result: _Result) -> int | None:
+    return result.done if _counts_over_one(result) else result.total
+
+
+def _bar(fit: PrintedFit, result: _Result) -> Bar | None:
+    if _counts_over_one(result):
+        return Bar.OVER_ONE
+    if result.bar in (None, Bar.KERAS_3):
         return result.bar
-    return "dataset" if fit.bar == "dataset" else "samples" if fit.samples or result.per_sample else "steps"
+    if fit.bar is Bar.DATASET:
+        return Bar.DATASET
+    return Bar.SAMPLES if fit.samples else result.bar

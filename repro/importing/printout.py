@@ -1,12 +1,62 @@
 """What a notebook or a log printed, with every number as its text."""
 
 from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
 from typing import Literal
 
 from repro.measurements import Layer
 
-Figures = dict[str, str]
+Figures = dict[str, str]  # each printed name, with its number
 NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf))"
+MOST_WARNINGS = 5
+
+
+class Bar(Enum):
+    """The kind of progress bar, which decides what its numbers are means of."""
+
+    KERAS_3 = auto()
+    STEPS = auto()  # an older bar that says "/step", whatever it counts
+    SAMPLES = auto()
+    DATASET = auto()  # TensorFlow 2.0's, on a data set
+    OVER_ONE = auto()  # TensorFlow 2.0's `evaluate`, which counts N/1
+
+
+class Split(Enum):
+    """The data that an evaluation ran on."""
+
+    TRAINING = auto()
+    VALIDATION = auto()
+    TEST = auto()
+    UNKNOWN = auto()
+
+
+class Reason(StrEnum):
+    """Why something that was printed did not become a reference."""
+
+    NO_FIT = "it follows no printed fit"
+    TRAINING_DATA = "it evaluates the training data"
+    UNKNOWN_DATA = "it may evaluate the training data"
+    PART_OF_DATA = "it evaluates only some steps, or weights its samples"
+    OTHER_BATCHES = "its bar may show a running mean that depends on a batch size other than 32"
+    OTHER_WEIGHTS = "its model is not the one that a printed fit left behind"
+    UNKNOWN_WEIGHTS = "its weights may not be those of the fit's last printed epoch"
+    UNKNOWN_CALL = "the code does not show which call printed it"
+    COMPUTED = "it may be computed in another way, or in other units, than Keras's metric"
+    SEVERAL = "another evaluation of the same fit competes with it"
+    REPEATED = "it repeats an evaluation that was taken"
+    OTHER_MODEL = "it is not surely of a model as a printed fit trained it"
+    UNKNOWN_EPOCH = "a gap hides the epoch's number"
+    NO_METRIC = "it is a setting and no metric"
+    SAME_NAME = "another printed name stands for the same metric"
+    THIRD_SPLIT = "each epoch is checked on one held-out set, which is the validation data"
+    NO_POSITION = "nothing says which epoch or evaluation it belongs to"
+
+
+@dataclass(frozen=True, slots=True)
+class Unchecked:
+    printed: str
+    reason: Reason
+    fit: int | None = None  # the fit that it lies in or follows
 
 
 @dataclass(slots=True)
@@ -15,18 +65,82 @@ class Row:
     figures: Figures
 
 
+@dataclass(slots=True)
+class Evaluation:
+    line: int
+    figures: Figures
+    source: Literal["keras", "print"] = "keras"
+    bar: Bar | None = None
+    count: int | None = None  # the total of its bar, in steps or samples
+    cell: int = 0
+
+
+@dataclass
+class Summary:
+    line: int
+    layers: list[Layer]
+    totals: dict[str, str]  # "total", "trainable", "non-trainable" and "optimizer", as printed
+    cell: int = 0
+
+    def count(self, name: str) -> int:
+        return int(self.totals.get(name, "0").replace(",", ""))
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A fit that starts from trained weights."""
+
+    fit: int | None = None  # the printed fit that trained them; None if they were loaded or trained silently
+    recompiled: bool | None = None  # None where that is not known
+    initial_epoch: int | None = None
+    sure: bool = True  # False where it only may be continued
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The settings of a fit, from the notebook's code. None is a setting that is not sure."""
+
+    loss: str | None = None  # the arguments of keras.loss, as code
+    optimizer: str | None = None  # the arguments of keras.optimizer, as code
+    batch_size: int | None = None
+    validation_split: float | None = 0.0
+    shuffle: bool | Literal["once"] | None = True
+    remarks: tuple[str, ...] = ()  # what else the person who ports it has to know
+
+
+@dataclass(frozen=True)
+class Test:
+    """The evaluation that belongs to a fit."""
+
+    figures: Figures  # under our names
+    bar: Bar | None
+    split: Split
+
+
 @dataclass
 class PrintedFit:
     line: int  # where it starts, which orders it among summaries and evaluations
     style: Literal["keras", "loop"]
     rows: list[Row] = field(default_factory=list)
     last_line: int = 0
+    cell: int = 0
     counter: str = "epoch"
-    planned: int | None = None
-    steps: int | None = None
-    samples: int | None = None
-    bar: str | None = None  # "3", "steps", "samples" or "dataset": how its progress bar counts, if it has one
-    code: str = ""  # of the cells up to its own; it is read and never run
+    planned: int | None = None  # epochs
+    last_started: int | None = None  # the epoch of the last header, which may not have finished
+    count: int | None = None  # the total of its bar, in steps or samples
+    steps: int | None = None  # in an epoch, where that is sure
+    samples: int | None = None  # in an epoch, where that is sure
+    validation_samples: int | None = None
+    bar: Bar | None = None
+    interrupted: bool = False  # its cell ended in an error
+    saves_weights: bool = False  # a callback said that it saved or restored weights
+
+    # What belongs to it is decided once the whole file has been read.
+    metrics: dict[str, str] = field(default_factory=dict)  # our name for each printed name that is checked
+    arguments: Arguments = Arguments()
+    continues: Continuation | None = None
+    test: Test | None = None
+    summary: Summary | None = None
 
     @property
     def series(self) -> dict[str, list[str]]:
@@ -38,23 +152,6 @@ class PrintedFit:
 
 
 @dataclass
-class Evaluation:
-    line: int
-    figures: Figures
-    bar: str | None = None  # as for a fit, or "N/1" for TensorFlow 2.0's
-
-
-@dataclass
-class Summary:
-    line: int
-    layers: list[Layer]
-    totals: dict[str, str]  # "total", "trainable", "non-trainable" and "optimizer", as printed
-
-    def count(self, name: str) -> int:
-        return int(self.totals.get(name, "0").replace(",", ""))
-
-
-@dataclass
 class Printout:
     name: str
     fits: list[PrintedFit] = field(default_factory=list)
@@ -62,7 +159,12 @@ class Printout:
     summaries: list[Summary] = field(default_factory=list)
     keras: str | None = None
     warnings: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
-        if len(self.warnings) < 5 and text not in self.warnings:
+        if len(self.warnings) < MOST_WARNINGS and text not in self.warnings:
             self.warnings.append(text)
+
+
+def listed(figures: Figures) -> str:
+    return ", ".join(f"{name} {text}" for name, text in figures.items())

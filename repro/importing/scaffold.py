@@ -2,16 +2,18 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro.errors import ReproError
 from repro.files import write_json, writing
-from repro.importing.code import read_code
-from repro.importing.printout import Printout
+from repro.importing.printout import Continuation, PrintedFit, Printout, Split
 from repro.importing.references import references_of
-from repro.keras_releases import Family, family_of
+from repro.measurements import Layer
 from repro.references import References, references_path, spread_path
+
+MOST_LAYERS_LISTED = 40
 
 _MEASURED = ("loss", "accuracy", "mae", "mse", "rmse")
 _MODULE = '''"""A PyTorch port of {source}."""
@@ -54,69 +56,117 @@ class Port:
 
 
 def write_port(printout: Printout, number: int | None, module: Path) -> Port:
-    count = len(printout.fits)
-    if not 1 <= (number := number if number is not None else int(count == 1)) <= count:
-        raise ReproError(
-            f"{printout.name} has {count} fit{'s' * (count > 1)}. Choose one with --fit, from 1 to {count}."
-        )
+    number = _chosen_fit(printout, number)
     if module.suffix != ".py":
         raise ReproError(f"--to names a Python module, such as mine.py, not {module}.")
     for path in (module, references_path(module), spread_path(module)):
         if os.path.lexists(path):
             raise ReproError(f"{path} exists, and nothing is overwritten. Choose another name with --to.")
+    fit = printout.fits[number - 1]
+    if fit.continues:
+        raise ReproError(_refusal(number, fit.continues))
     references = references_of(printout, number)
     if not any(figure.epoch for figure in references.figures):
-        raise ReproError(f"Fit {number} has no figure whose epoch is known. Choose another, or use the whole log.")
+        raise ReproError(f"Fit {number} has no metric whose epoch is known. Choose another, or use the whole log.")
     with writing(module):
         module.parent.mkdir(parents=True, exist_ok=True)
         with module.open("x", encoding="utf-8") as file:
-            file.write(_module(printout, number, references))
+            file.write(_module(fit, references))
     write_json(references_path(module), references)
     return Port(module, references_path(module), len(references.figures), len(references.layers))
 
 
-def _module(printout: Printout, number: int, references: References) -> str:
-    fit = printout.fits[number - 1]
-    written = read_code(fit.code)
-    settings = [
-        f"loss=keras.loss({written.loss})," if written.loss else 'loss=...,  # as in keras.loss("mse")',
-        f"optimizer=keras.optimizer({written.optimizer}),"
-        if written.optimizer
-        else 'optimizer=...,  # as in keras.optimizer("adam", learning_rate=0.001)',
-        f"epochs={max(figure.epoch or 0 for figure in references.figures)},",
-        *(f"{name}={value!r}," for name, value in written.fit.items() if (name, value) != ("shuffle", True)),
-    ]
-    if "batch_size" not in written.fit:
-        settings.append(
-            "batch_size=32,  # Keras's default" + (f"; an epoch had {fit.steps} steps" if fit.steps else "")
-        )
-    if (
-        written.seeded
-        and written.fit.get("shuffle", True)
-        and references.keras
-        and family_of(references.keras) is Family.KERAS_3
-    ):
-        settings.append('shuffle="once",  # with a seed, Keras 3 shuffles arrays the same way in every epoch')
-    if written.regularised:
-        settings.append("# The notebook has a regulariser: penalty=lambda model: 0.01 * model[0].weight.square().sum()")
-    if written.unported:
-        settings.append(f"# The source also passes {', '.join(written.unported)}. See docs/porting.md.")
-    if others := sorted({figure.key.quantity for figure in references.figures}.difference(_MEASURED)):
-        names = _plain(", ".join(others))
-        settings.append(f"# Also printed: {names}. Give each in metrics= or watch=, or use References.without(...).")
-    metrics = {figure.metric.partition("_")[0] for figure in references.figures}
-    splits = ", validation=(x, y)" * ("val" in metrics and "validation_split" not in written.fit)
-    rows = [f"{layer.kind:<24} {layer.shape or '?'!s:<18} {layer.params:>9,} params" for layer in references.layers]
+def _chosen_fit(printout: Printout, number: int | None) -> int:
+    count = len(printout.fits)
+    if number is None and count == 1:
+        return 1
+    if number is None or not 1 <= number <= count:
+        fits = "1 fit" if count == 1 else f"{count} fits"
+        raise ReproError(f"{printout.name} has {fits}. Choose one with --fit, from 1 to {count}.")
+    return number
+
+
+def _refusal(number: int, continuation: Continuation) -> str:
+    verb = "continues" if continuation.sure else "may continue"
+    cause = f"fit {continuation.fit}" if continuation.fit else "from weights that were trained or loaded before"
+    return (
+        f"Fit {number} {verb} {cause}, and a port that starts from new weights cannot match it. Choose a fit that "
+        "starts from new weights with --fit. If this one does, or if your model() loads the weights that it starts "
+        "from, save its output alone as a text file and import that."
+    )
+
+
+def _module(fit: PrintedFit, references: References) -> str:
+    rows = [_layer_row(layer) for layer in references.layers[:MOST_LAYERS_LISTED]]
     return _MODULE.format(
         source=_plain(references.source),
         release=references.keras or "3",
         release_remark="judged by its output; correct it if you know better" if references.keras else "a guess",
-        layers="".join(f"    # {_plain(row)}\n" for row in rows[:40]),
-        splits=splits + ", test=(x, y)" * ("test" in metrics),
-        settings="\n".join(f"        {line}" for line in settings),
+        layers="".join(f"    # {_plain(row)}\n" for row in rows),
+        splits=_splits(fit),
+        settings="\n".join(f"        {line}" for line in [*_settings(fit, references), *_remarks(fit, references)]),
     )
+
+
+def _layer_row(layer: Layer) -> str:
+    shape = str(layer.shape or "?")
+    return f"{layer.kind:<24} {shape:<18} {layer.params:>9,} params"
+
+
+def _validates(fit: PrintedFit) -> bool:
+    return any(metric.startswith("val_") for metric in fit.metrics.values())
+
+
+def _splits(fit: PrintedFit) -> str:
+    splits = ""
+    if _validates(fit) and not fit.arguments.validation_split:
+        splits += ", validation=(x, y)"
+    if fit.test and fit.test.split is Split.TEST:
+        splits += ", test=(x, y)"
+    return splits
+
+
+def _settings(fit: PrintedFit, references: References) -> Iterator[str]:
+    """A setting that is not sure is left as `...`, which does not run."""
+    arguments = fit.arguments
+    if arguments.loss:
+        yield f"loss=keras.loss({arguments.loss}),"
+    else:
+        yield 'loss=...,  # fill in, as in keras.loss("mse")'
+    if arguments.optimizer:
+        yield f"optimizer=keras.optimizer({arguments.optimizer}),"
+    else:
+        yield 'optimizer=...,  # fill in, as in keras.optimizer("adam", learning_rate=0.001)'
+    yield f"epochs={max(figure.epoch or 0 for figure in references.figures)},"
+    if arguments.batch_size:
+        yield f"batch_size={arguments.batch_size},"
+    elif fit.steps:
+        yield f"batch_size=...,  # fill in; an epoch had {fit.steps} steps"
+    else:
+        yield "batch_size=...,  # fill in; Keras's default is 32"
+    if arguments.validation_split:
+        yield f"validation_split={arguments.validation_split!r},"
+    elif arguments.validation_split is None and _validates(fit):
+        yield "validation_split=...,  # fill in, or delete it if the source passes validation data"
+    if arguments.shuffle is None:
+        yield 'shuffle=...,  # fill in: True, False or "once"'
+    elif arguments.shuffle == "once":
+        yield 'shuffle="once",  # with a seed, Keras 3 shuffles arrays the same way in every epoch'
+    elif not arguments.shuffle:
+        yield "shuffle=False,"
+
+
+def _remarks(fit: PrintedFit, references: References) -> Iterator[str]:
+    for remark in fit.arguments.remarks:
+        yield f"# {_plain(remark)}"
+    if fit.test and fit.test.split is Split.VALIDATION:
+        yield "# The source evaluated on its validation data, so give the port no test data."
+    others = sorted({figure.key.quantity for figure in references.figures}.difference(_MEASURED))
+    if others:
+        names = _plain(", ".join(others))
+        yield f"# Also printed: {names}. Give each in metrics= or watch=, or use References.without(...)."
 
 
 def _plain(text: str) -> str:
     """Text from the file goes into comments and the docstring, where it must not be able to end either."""
-    return re.sub(r"[^\w .,()?+-]", "_", text)[:200]
+    return re.sub(r"[^\w .,()?+=/-]", "_", text)[:200]
