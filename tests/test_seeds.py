@@ -16,15 +16,13 @@ from repro import Experiment, Fit, Keras, Threshold
 from repro.store import Folder
 
 SEEDS = 6
-# While the file `hold` exists, a worker stops at its second seed, and leaves its process id behind.
+# While the file `hold` exists, a worker stops at any seed after 0 and 1, and leaves its process id behind.
 HELD = edited(
     TINY,
     "def model():\n",
     """import os, time
-built = []
 def model():
-    built.append(1)
-    while len(built) > 1 and os.path.exists("hold"):
+    while torch.initial_seed() >= 2 and os.path.exists("hold"):
         open(f"held-{os.getpid()}", "w").close()
         time.sleep(0.05)
 """,
