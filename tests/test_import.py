@@ -178,6 +178,13 @@ def test_a_number_that_is_cut_short_is_left_out_aloud(end):
     assert "cut short" in printout.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("end", "expected"), [("0.07190103 - mae:", "0.0719"), ("0.071912", "0.0719"), ("9.0580e-0412", "9.0580e-04")]
+)
+def test_the_end_of_a_longer_line_adds_no_digits(end, expected):
+    assert read(epoch(1, A, more=f" - val_loss: {end}")).fits[0].series == {"loss": [A], "val_loss": [expected]}
+
+
 LOOPS = {
     "Epoch: 0001 cost= 1.5\nEpoch: 0002 cost= 0.5\nAccuracy: 0.9\n": {"cost": ["1.5", "0.5"]},
     "Step 100, Batch Loss= 1.5, time: 3.2s\nStep 200, Batch Loss= 1e-3, time: 3s\n": {"Batch Loss": ["1.5", "1e-3"]},

@@ -102,6 +102,10 @@ STARTS = {
     "shared layers": (f"model = Sequential(model.layers[:-1] + [Dense(2)])\n{COMPILE}", Continuation(1, True, 0)),
     "loaded": ("model = load_model('best.h5')", Continuation(None, None, 0)),
     "a new model": (BUILD + COMPILE, None),
+    "copied weights": (
+        f"old = model\n{BUILD}{COMPILE}model.layers[0].set_weights(old.layers[0].get_weights())",
+        Continuation(1, True, 0),
+    ),
     "a clone": (f"model = clone_model(model)\n{COMPILE}", None),
     "a new model, trained silently": (f"{BUILD}{COMPILE}model.fit(x, y, verbose=0)", Continuation(None, False, 0)),
 }
@@ -209,6 +213,19 @@ def test_only_the_fitted_models_regulariser_is_named():
     code += f"model = Sequential([Dense(1, kernel_regularizer=l2(0.002))])\n{FIT}"
     remark = "A Dense layer has the kernel_regularizer l2(0.002). Add it with penalty=."
     assert fit_of(code).arguments.remarks == (remark,)
+
+
+@pytest.mark.parametrize(
+    ("code", "noted"),
+    [
+        ("model = Sequential([Embedding(9, 3, weights=[vectors])])", True),
+        (f"{BUILD}model.layers[0].set_weights([vectors])", True),
+        ("model = Sequential([keras.applications.VGG16()])", True),
+        ("model = Sequential([keras.applications.VGG16(weights=None)])", False),
+    ],
+)
+def test_given_weights_are_pointed_out(code, noted):
+    assert bool(fit_of(f"{code}\n{FIT}").arguments.remarks) == noted
 
 
 def test_blanks_are_marked_in_the_module():

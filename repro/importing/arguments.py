@@ -151,8 +151,9 @@ def _remarks(call: FitCall) -> list[str]:
         unported.append("loss_weights")
     if unported:
         remarks.append(f"The source also passes {', '.join(unported)}. See docs/porting.md.")
-    if any(".applications." in part.maker and part.keywords.get("weights") != NONE for part in call.parts):
-        remarks.append("The model contains a pretrained network, whose weights the port needs too.")
+    pretrained = any(".applications." in part.maker and "weights" not in part.keywords for part in call.parts)
+    if pretrained or call.given_weights:
+        remarks.append("Some layers start from given or pretrained weights, which the port needs too.")
     for part in call.parts:
         for name, value in part.keywords.items():
             if name.endswith("_regularizer") and not is_off(value):

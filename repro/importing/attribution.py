@@ -52,6 +52,10 @@ def attribute(printout: Printout, release: Release, orders: list[Matches], uses_
         fit.continues = first.continuations[index] or last.continuations[index]
         if first.summaries[index] is last.summaries[index]:
             fit.summary = first.summaries[index]
+    for number, fit in enumerate(printout.fits, 1):
+        start = fit.rows[0].position or 1
+        if fit.style == "keras" and start > 1 and not fit.continues and id(fit) not in orders[0].fits:
+            printout.warn(f"Fit {number} starts at epoch {start}. It is read as a fit whose first lines were cut off.")
     _choose_tests(printout, first, last)
     taken = {id(fit.summary) for fit in printout.fits}
     for summary in printout.summaries:
@@ -188,9 +192,8 @@ class _Attributor:
 
     def _continuation_by_output(self, number: int) -> Continuation | None:
         fit = self._printout.fits[number - 1]
-        candidates = self._matches.candidates.get(id(fit))
-        if candidates:
-            return Continuation(sure=False) if any(call.started_from for call in candidates) else None
+        if id(fit) in self._matches.may_continue:
+            return Continuation(sure=False) if self._matches.may_continue[id(fit)] else None
         if number == 1:
             return None
         earlier = self._printout.fits[number - 2]
@@ -222,7 +225,7 @@ class _Attributor:
         fit = self._printout.fits[before - 1] if before else None
         call, figures = self._matches.evaluations.get(id(evaluation)), our_figures(evaluation)
         if evaluation.source == "print":
-            returned = printed_scores(evaluation, self._matches.prints[evaluation.cell])
+            returned = printed_scores(evaluation, self._matches.prints_of)
             if returned:
                 call, figures = returned.call, returned.figures
         if call and self._matches.has_calls:

@@ -66,6 +66,7 @@ class FitCall(Call):
     parts: list[Thing]
     structure: int
     seeded: bool
+    given_weights: bool
 
 
 @dataclass(eq=False)
@@ -140,7 +141,9 @@ class Models:
                 self.train(model, Load())
             case "train_on_batch" | "train_step":
                 self.train(model, Event())
-            case "set_weights" | "assign" | "assign_add" | "assign_sub":
+            case "set_weights":
+                self._set_weights(model, call)
+            case "assign" | "assign_add" | "assign_sub":
                 self.alter(model)
             case _:
                 return None
@@ -200,6 +203,19 @@ class Models:
             current = current.owner
             self.parts_visited += 1
 
+    def _set_weights(self, target: Thing, call: Invocation) -> None:
+        """Weights that are copied from a trained model carry its training into the new one."""
+        origins = contents(Thing(sources=call.arguments))
+        trained_by = next((origin.trained_by for origin in origins if origin.trained_by), None)
+        self.parts_visited += len(origins)
+        self.alter(target)
+        while target.owner and not target.holds_weights:  # from `model.layers[0]` to the model
+            target = target.owner
+            self.parts_visited += 1
+        target.given_weights = True
+        if trained_by:
+            target.trained_by = trained_by
+
     def _compile(self, model: Thing, call: Invocation) -> None:
         arguments = call.by_name()
         if UNKNOWN_ARGUMENTS not in arguments:
@@ -219,6 +235,7 @@ class Models:
                 value = model.attributes[name].read()
                 compiled_with[name] = replace(value) if isinstance(value, Thing) else value  # as it is now
         trained = [part.trained_by for part in self._weighted_parts(model) if part.trained_by]
+        parts = contents(model)
         fit = FitCall(
             model,
             call.by_name(),
@@ -227,7 +244,8 @@ class Models:
             compiled_by=model.compiled_by,
             compiled_with=compiled_with,
             started_from=trained[0] if trained else None,
-            parts=contents(model),
+            parts=parts,
+            given_weights=any(part.given_weights or not is_off(part.keywords.get("weights")) for part in parts),
             structure=self._structure(model),
             seeded=self.seeded,
         )

@@ -28,6 +28,7 @@ from repro.importing.values import (
 FIRST_STEPS = 300_000
 STEPS_PER_CHARACTER = 5
 DEEPEST_CALL = 8
+MOST_PASSES = 100  # of nested loops, taken together
 
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:%time |%%(?:time|capture)\b.*|([%!](?![ =(]).*|! .*))")
 _PYTHON_2_PRINT = re.compile(r"(?m)^([ \t]*)print[ \t]+([^(\s].*)")
@@ -75,6 +76,7 @@ class _Reader:
         self._models = Models()
         self._steps_left = FIRST_STEPS
         self._doubts: list[Doubt] = []
+        self._passes = 1
         self._trees: list[list[ast.stmt]] = []  # kept alive, since a call site is known by its node's id
 
     def read_cell(self, cell: Cell) -> list[Event]:
@@ -267,16 +269,24 @@ class _Reader:
         self._steps_left -= len(inner_nodes)
         jumps = any(isinstance(inner, ast.Break | ast.Continue | ast.Return) for inner in inner_nodes)
         items = expressions.few_items(iterable)
-        if isinstance(node, ast.For) and items is not None and not jumps:
-            for item in items:
-                self._assign(node.target, item)
-                self._block(node.body)
-        elif jumps:
+        if jumps:
             with self._in_doubt():
                 self._loop_of_unknown_length(node, iterable)
+        elif isinstance(node, ast.For) and items is not None and self._passes * len(items) <= MOST_PASSES:
+            self._loop_over(node, items)
         else:
             self._loop_of_unknown_length(node, iterable)
         self._maybe(node.orelse)
+
+    def _loop_over(self, node: ast.For, items: list[Value]) -> None:
+        outer_passes = self._passes
+        self._passes *= len(items)
+        try:
+            for item in items:
+                self._assign(node.target, item)
+                self._block(node.body)
+        finally:
+            self._passes = outer_passes
 
     def _loop_of_unknown_length(self, node: ast.For | ast.While, iterable: Value) -> None:
         """Two passes are read. The second stands for all later ones, so it knows no number from the first."""

@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from repro.importing.arguments import DEFAULT_BATCH_SIZE
 from repro.importing.calls import UNKNOWN_ARGUMENTS, EvaluateCall, FitCall, PrintCall
-from repro.importing.names import is_in_other_units, keras_names, quantity
+from repro.importing.names import are_in_other_units, keras_names, quantity
 from repro.importing.printout import Bar, Evaluation, Figures, PrintedFit, Reason, Split, Test
 from repro.importing.values import NONE, Constant, Score, Thing, Value, contents, is_off, whole_number
 from repro.keras_releases import possible_readings
@@ -22,12 +23,12 @@ class Returned:
     figures: Figures  # under our names
 
 
-def printed_scores(evaluation: Evaluation, prints: list[PrintCall]) -> Returned | None:
+def printed_scores(evaluation: Evaluation, prints_of: Callable[[int, str], list[PrintCall]]) -> Returned | None:
     """Follow each printed name back to one call of `evaluate`, whose loss comes first."""
     calls = set()
     figures = {}
     for name, text in evaluation.figures.items():
-        sources = [call for call in prints if name in call.text]
+        sources = prints_of(evaluation.cell, name)
         if len(sources) != 1:
             return None
         source = sources[0]
@@ -87,7 +88,7 @@ def judged_by_output(evaluation: Evaluation, fit: PrintedFit) -> Test | Reason:
         # An error such as an RMSE is often taken after the scaling of the targets has been undone.
         if not figures.keys() <= {"loss", "accuracy"} or len(figures) < len(evaluation.figures):
             return Reason.COMPUTED
-        if any(is_in_other_units(metric, text) for metric, text in figures.items()):
+        if any(are_in_other_units(metric, [text]) for metric, text in figures.items()):
             return Reason.COMPUTED
     elif fit.style == "loop" or figures.keys() != _quantities(fit):
         return Reason.OTHER_WEIGHTS
@@ -115,7 +116,9 @@ def _repeats_validation(evaluation: Evaluation, figures: Figures, fit: PrintedFi
     compared = dict(figures)
     if evaluation.bar is Bar.OVER_ONE and evaluation.count == fit.validation_samples:
         del compared["loss"]  # that bar's loss is no mean
-    return bool(compared) and all(last.get(f"val_{metric}") == text != "nan" for metric, text in compared.items())
+    if not compared or "nan" in compared.values():
+        return False
+    return all(last.get(f"val_{metric}") == text for metric, text in compared.items())
 
 
 def _depends_on_other_batches(evaluation: Evaluation, call: EvaluateCall, release: str | None) -> bool:

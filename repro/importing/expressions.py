@@ -150,7 +150,7 @@ def container_method(container: Thing, call: Invocation) -> Value:
         return sequence([sequence([Constant(name), value]) for name, value in container.entries.items()])
     container.sources += [*call.arguments, *call.keywords.values()]
     if call.name == "append" and not call.doubts and container.items is not None:
-        container.items = container.items + call.arguments
+        container.items += call.arguments
     elif call.name not in ("keys", "values", "get", "copy", "index"):
         container.items = container.entries = None
     return Thing(sources=[container])

@@ -22,7 +22,8 @@ _GLUE = re.compile(
     r"(?=\d{1,12}/(?:\d{1,12}|Unknown) (?:\[[=>.]|[━]|- \d{1,12}s)|Epoch \d{1,9}/\d)"
 )
 _CUT_SHORT = re.compile(r"[,.]\d|[eE][-+]?\s*$")  # what follows a decimal comma, or half an exponent
-DECIMALS = 4
+_FEW_DECIMALS = re.compile(r"[-+]?\d*\.?\d{0,3}")
+_OVERLONG = re.compile(r"([-+]?\d+\.\d{4}(?:e[-+]0\d)?)\d+")
 
 
 @dataclass(slots=True)
@@ -91,14 +92,14 @@ def read_pairs(text: str) -> tuple[Figures, str]:
         if name == "ETA" or name in figures:
             return figures, ""  # what is left of a longer progress line
         following = text[pair.end() : pair.end() + 80]
+        overlong = _OVERLONG.fullmatch(value)
+        if overlong and (following[:1].strip() or _has_four_decimals(figures)):
+            figures[name] = overlong[1]
+            return figures, following.lstrip(" -")  # a time stamp, or the end of a longer line, was glued on
         if not following.startswith(" - "):
-            whole, _, decimals = value.partition(".")
-            if following[:1].strip() and len(decimals) > DECIMALS and decimals.isdecimal():
-                figures[name] = f"{whole}.{decimals[:DECIMALS]}"  # a time stamp was glued on
-                return figures, text[pair.end() :]
             if _CUT_SHORT.match(following[:4]):
                 break
-            if not following.strip() and len(decimals) < DECIMALS and _should_have_decimals(figures, value):
+            if not following.strip() and _FEW_DECIMALS.fullmatch(value) and _has_four_decimals(figures):
                 break  # the file or the terminal's width ends inside this number
         if value[-3:-1].lower() in ("e-", "e+"):
             break  # an exponent has two digits
@@ -110,5 +111,5 @@ def read_pairs(text: str) -> tuple[Figures, str]:
     return figures, rest
 
 
-def _should_have_decimals(earlier: Figures, value: str) -> bool:
-    return value[-1] in "0123456789." and any(re.search(r"\.\d{4}", text) for text in earlier.values())
+def _has_four_decimals(figures: Figures) -> bool:
+    return any(re.search(r"\.\d{4}(?!\d)", text) for text in figures.values())

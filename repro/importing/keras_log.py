@@ -105,7 +105,7 @@ class KerasLog:
         return False
 
     def _message(self, line: int, text: str) -> None:
-        if _CHECKPOINT.search(text):
+        if " model" in text and _CHECKPOINT.search(text):
             self._fit.saves_weights = True
         if announcement := _TRAIN_ON.search(text):
             self._announce(line, *announcement.groups())

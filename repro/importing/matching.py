@@ -20,8 +20,9 @@ class Matches:
         self.fits: dict[int, FitCall] = {}
         self.evaluations: dict[int, EvaluateCall] = {}
         self.summaries: dict[int, SummaryCall] = {}
-        self.candidates: dict[int, list[FitCall]] = {}  # for each fit without a call, those that may have printed it
-        self.prints = [[event for event in cell if isinstance(event, PrintCall)] for cell in events]
+        self.may_continue: dict[int, bool] = {}  # for a fit that any of several calls may have printed
+        self._prints_by_name: dict[tuple[int, str], list[PrintCall]] = {}
+        self._prints = [[event for event in cell if isinstance(event, PrintCall)] for cell in events]
         self.has_calls = any(_with_data(cell, FitCall) or _with_data(cell, EvaluateCall) for cell in events)
 
         for cell, fits in _by_cell([fit for fit in printout.fits if fit.style == "keras"]).items():
@@ -36,16 +37,23 @@ class Matches:
     def _match_fits(self, fits: list[PrintedFit], calls: list[FitCall], failed: bool) -> None:
         paired = _paired(fits, calls, failed)
         audible = [call for call in calls if not call.silent]
+        any_continues = any(call.started_from for call in audible)
         for fit in fits:
             call = paired.get(id(fit))
             if call and whole_number(call.arguments.get("epochs")) in (fit.planned, None):
                 self.fits[id(fit)] = call
             elif call:  # the code was edited after it ran
-                self.candidates[id(fit)] = [call]
+                self.may_continue[id(fit)] = call.started_from is not None
             elif fit is fits[0] and audible and audible[0].surely_prints:
-                self.candidates[id(fit)] = audible[:1]
-            else:
-                self.candidates[id(fit)] = audible
+                self.may_continue[id(fit)] = audible[0].started_from is not None
+            elif audible:
+                self.may_continue[id(fit)] = any_continues
+
+    def prints_of(self, cell: int, name: str) -> list[PrintCall]:
+        """The calls of `print` in a cell whose text has this name."""
+        if (cell, name) not in self._prints_by_name:
+            self._prints_by_name[cell, name] = [call for call in self._prints[cell] if name in call.text]
+        return self._prints_by_name[cell, name]
 
 
 def _by_cell(printed: list[_Printed]) -> dict[int, list[_Printed]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 from repro.importing.printout import PrintedFit, Reason
 
@@ -16,6 +17,7 @@ _PARTS = re.compile(r"(?:(?:train(?:ing)?|avg|average|epoch)_)*(?:(val|valid|val
 _SETTINGS = ("lr", "learning_rate")
 
 
+@lru_cache(maxsize=1024)
 def metric_name(printed: str) -> str:
     """Our name for it: `val_acc` is `val_accuracy`, and `Training Cost` is `loss`."""
     name = _identifier(printed)
@@ -47,7 +49,7 @@ def fit_names(fit: PrintedFit) -> tuple[dict[str, str], dict[str, Reason]]:
     for name, texts in series.items():
         if validates and name.lower().startswith("test"):
             left_out[name] = Reason.THIRD_SPLIT
-        elif any(is_in_other_units(quantity(name), text) for text in texts if fit.style == "loop"):
+        elif fit.style == "loop" and are_in_other_units(quantity(name), texts):
             left_out[name] = Reason.COMPUTED
     kept = [name for name in series if name not in left_out]
     if fit.style == "keras":
@@ -57,9 +59,9 @@ def fit_names(fit: PrintedFit) -> tuple[dict[str, str], dict[str, Reason]]:
     return {name: metric_name(name) for name in kept if name not in left_out}, left_out
 
 
-def is_in_other_units(metric: str, text: str) -> bool:
+def are_in_other_units(metric: str, texts: list[str]) -> bool:
     """An accuracy of 91.2 may be a percentage or a count."""
-    return metric == "accuracy" and not text.endswith("%") and float(text) > 1
+    return metric == "accuracy" and any(float(text) > 1 for text in texts if not text.endswith("%"))
 
 
 def _identifier(printed: str) -> str:

@@ -58,6 +58,7 @@ class Thing:
     label: str = ""  # the first variable that held it
     kind: Class | None = None  # its class, if the notebook defines that
     altered: bool = False  # something was assigned to a part of it
+    given_weights: bool = False  # by `set_weights`
     trained_by: Event | None = None  # where its weights come from, unless they are new
     changed_by: Event | None = None  # the last thing that could change what it evaluates to
     compiled_by: Event | None = None
