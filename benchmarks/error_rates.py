@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import repro
-from repro import catalogue
-from repro.store import Folder
+from repro.experiment import catalogue
+from repro.runs.store import Folder
 from repro.verdict.judge import judge
 
 MLP, CNN = "fashion_mlp", "mnist_cnn"

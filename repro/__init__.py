@@ -16,22 +16,22 @@ if TYPE_CHECKING:
     from repro.api import run as run
     from repro.data import Data as Data
     from repro.errors import ReproError as ReproError
-    from repro.experiment import Experiment as Experiment
-    from repro.experiment import Fit as Fit
-    from repro.keras import Keras as Keras
-    from repro.references import References as References
-    from repro.references import Threshold as Threshold
-    from repro.settings import Slurm as Slurm
+    from repro.experiment.description import Experiment as Experiment
+    from repro.experiment.description import Fit as Fit
+    from repro.experiment.references import References as References
+    from repro.experiment.references import Threshold as Threshold
+    from repro.keras.interface import Keras as Keras
+    from repro.runs.settings import Slurm as Slurm
 
 # Names load on first use, so that viewing a stored run never imports torch.
 _HOMES = {
     "api": ("Run", "assert_reproduces", "compare", "explain", "load", "resume", "run"),
     "data": ("Data",),
     "errors": ("ReproError",),
-    "experiment": ("Experiment", "Fit"),
-    "keras": ("Keras",),
-    "references": ("References", "Threshold"),
-    "settings": ("Slurm",),
+    "experiment.description": ("Experiment", "Fit"),
+    "keras.interface": ("Keras",),
+    "experiment.references": ("References", "Threshold"),
+    "runs.settings": ("Slurm",),
 }
 __all__ = ["datasets"]
 __all__ += [name for names in _HOMES.values() for name in names]

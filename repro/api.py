@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from repro import catalogue
 from repro.errors import ReproError, option, spelled
+from repro.experiment import catalogue
 from repro.measurements import Pace
-from repro.settings import MOST_WORKERS, Settings, Slurm, require_whole, slurm_option
-from repro.store import Folder, StoredRun, shortest
+from repro.runs.settings import MOST_WORKERS, Settings, Slurm, require_whole, slurm_option
+from repro.runs.store import Folder, StoredRun, shortest
 from repro.views.terminal import as_html, as_text, run_view
 
 if TYPE_CHECKING:
-    from repro.comparison import Comparison
     from repro.diagnosis.finding import Explanation
-    from repro.experiment import Experiment
-    from repro.runner.plan import Plan
+    from repro.experiment.description import Experiment
+    from repro.runs.comparison import Comparison
+    from repro.runs.plan import Plan
 
 Target: TypeAlias = "str | Path | Experiment"
 
@@ -102,9 +102,9 @@ def run(
             catalogue.find(target)
 
     from repro.hardware.device import default_threads
-    from repro.runner.local import default_workers
-    from repro.runner.plan import new_plan
-    from repro.runner.slurm import DEFAULT_JOBS
+    from repro.runs.local import default_workers
+    from repro.runs.plan import new_plan
+    from repro.runs.slurm import DEFAULT_JOBS
 
     chosen = _device(device, slurm)
     settings = Settings(
@@ -136,7 +136,7 @@ def resume(run: str | Path, *, results: str | Path = "results", progress: bool =
     if all(folder.is_finished(entry) for entry in stored.record.experiments):
         return stored
 
-    from repro.runner.plan import resumed_plan
+    from repro.runs.plan import resumed_plan
 
     return _carry_out(resumed_plan(folder), progress)
 
@@ -148,7 +148,7 @@ def load(run: str | Path | None = None, *, results: str | Path = "results") -> R
 
 def compare(before: Run | str | Path, after: Run | str | Path, *, results: str | Path = "results") -> "Comparison":
     """Which final figures moved by more than noise, and what differs in settings, versions and device."""
-    from repro.comparison import compare_runs
+    from repro.runs.comparison import compare_runs
 
     if not isinstance(before, Run):
         before = load(before, results=results)
@@ -210,7 +210,7 @@ def _how_to_resume(folder: Folder) -> str:
 
 
 def _carry_out(plan: "Plan", show_progress: bool) -> Run:
-    from repro.runner.execute import execute
+    from repro.runs.execute import execute
     from repro.views.progress import progress_display
 
     try:

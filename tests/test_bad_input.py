@@ -11,7 +11,7 @@ from torch import nn
 
 import repro
 from repro import Data, Experiment, Fit, Keras, References, ReproError
-from repro.references import Figure
+from repro.experiment.references import Figure
 
 keras = Keras("3")
 X = torch.linspace(-1, 1, 12).view(6, 2)

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 import repro
-from repro import Experiment, Fit, References, catalogue
-from repro.references import Figure
+from repro import Experiment, Fit, References
+from repro.experiment import catalogue
+from repro.experiment.references import Figure
 
 RATES = {"hello_world": 0.01, "manual_gradient": 0.3, "linear_regression": 0.01}
 

@@ -7,7 +7,7 @@ from conftest import DATA, SHARED, edited_built_in, needs_shared, write
 from torch import nn, optim
 
 import repro
-from repro import catalogue
+from repro.experiment import catalogue
 
 SOFTMAX = "nn.Linear(256, 10)", "nn.Linear(256, 10), nn.Softmax(1)"
 BROKEN = {

@@ -11,8 +11,8 @@ from conftest import write
 from torch import nn
 
 import repro
-from repro import catalogue
 from repro.diagnosis.probe import Probe
+from repro.experiment import catalogue
 
 PORT = """
 import dataclasses

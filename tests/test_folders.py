@@ -6,7 +6,8 @@ import pytest
 from conftest import TINY, edited, write
 
 import repro
-from repro import ReproError, catalogue
+from repro import ReproError
+from repro.experiment import catalogue
 
 BUILDER = edited(TINY, "experiment = Experiment(", "def build():\n  return Experiment(")
 LEAVE_A_TRACE = "open('ran', 'w').close()\n"

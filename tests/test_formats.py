@@ -11,7 +11,7 @@ import repro
 from repro import References, ReproError
 from repro.files import read_json, write_json
 from repro.measurements import Measurements
-from repro.store import Folder
+from repro.runs.store import Folder
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from repro import ReproError
 from repro.hardware import limits, threads
 from repro.hardware.arithmetic import repeatable
 from repro.hardware.device import choose_device, default_threads
-from repro.runner.local import default_workers
+from repro.runs.local import default_workers
 
 CPU = torch.device("cpu")
 GIB = 2**30

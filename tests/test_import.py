@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repro import References
-from repro.importing import document, parse
-from repro.importing.document import Cell
-from repro.importing.references import references_of
+from repro.sources.printed import document, parse
+from repro.sources.printed.document import Cell
+from repro.sources.printed.references import references_of
 
 OLD = "[==============================]"
 NEW = "━━━━━━━━━━━━━━━━━━━━"

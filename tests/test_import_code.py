@@ -7,10 +7,10 @@ from conftest import SHARED, needs_shared
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro.importing import parse
-from repro.importing.document import Cell
-from repro.importing.printout import Continuation, Reason
-from repro.importing.scaffold import write_port
+from repro.porting.scaffold import write_port
+from repro.sources.printed import parse
+from repro.sources.printed.document import Cell
+from repro.sources.printed.printout import Continuation, Reason
 
 BAR = "[==============================] - 1s 3ms/step"
 FITTED = "".join(f"Epoch {epoch}/2\n20/20 {BAR} - loss: 0.{5 - epoch}000\n" for epoch in (1, 2))

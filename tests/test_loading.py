@@ -13,8 +13,8 @@ import torch
 from conftest import TINY, edited, write
 
 import repro
-from repro import catalogue
-from repro.store import Folder
+from repro.experiment import catalogue
+from repro.runs.store import Folder
 
 WIDTH_FROM_NET = ("nn.Linear(3, 8)", "nn.Linear(3, net.WIDTH)", "nn.Linear(8, 1)", "nn.Linear(net.WIDTH, 1)")
 

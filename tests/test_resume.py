@@ -9,7 +9,7 @@ from conftest import ROOT, TINY, edited, write
 
 import repro
 from repro import ReproError
-from repro.store import Folder
+from repro.runs.store import Folder
 
 
 def unfinish(run, name="tiny"):

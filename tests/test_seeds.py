@@ -13,7 +13,7 @@ from conftest import TINY, edited, finish, start, write
 
 import repro
 from repro import Experiment, Fit, Keras, Threshold
-from repro.store import Folder
+from repro.runs.store import Folder
 
 SEEDS = 6
 # While the file `hold` exists, a worker stops at any seed after 0 and 1, and leaves its process id behind.

@@ -10,8 +10,8 @@ from conftest import TINY, write
 
 import repro
 from repro import Slurm
-from repro.runner import slurm
-from repro.store import Folder
+from repro.runs import slurm
+from repro.runs.store import Folder
 
 pytestmark = [pytest.mark.slurm, pytest.mark.full]
 

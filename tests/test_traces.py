@@ -10,8 +10,9 @@ import torch
 from conftest import DATA
 from torch import nn
 
-from repro import Keras, catalogue
+from repro import Keras
 from repro.data import Splits
+from repro.experiment import catalogue
 from repro.hardware.arithmetic import repeatable
 from repro.training.loop import train
 from repro.training.recorder import Recorder

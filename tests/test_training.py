@@ -12,8 +12,9 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.data import Dataset, TensorDataset
 
 import repro
-from repro import Data, Experiment, Fit, Keras, catalogue
+from repro import Data, Experiment, Fit, Keras
 from repro.data import Split
+from repro.experiment import catalogue
 from repro.training.step import Step
 
 keras = Keras("3")

@@ -12,8 +12,8 @@ from msgspec import structs
 from scipy.stats import binom
 
 from repro import References, Threshold
+from repro.experiment.references import Column, Figure, Spread
 from repro.measurements import FitMeasurements, Hyperparameters, Key, Layer, Measurements, Structure
-from repro.references import Column, Figure, Spread
 from repro.verdict.digits import half_units
 from repro.verdict.judge import judge
 from repro.verdict.movement import movements

@@ -8,10 +8,11 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from repro import api, catalogue
+from repro import api
 from repro.errors import ReproError
-from repro.settings import Slurm, slurm_option
-from repro.store import shortest
+from repro.experiment import catalogue
+from repro.runs.settings import Slurm, slurm_option
+from repro.runs.store import shortest
 from repro.views import exports, terminal
 from repro.views.explanation import explanation_view
 
@@ -88,8 +89,8 @@ def compare(options: Namespace) -> int:
 
 
 def import_file(options: Namespace) -> int:
-    from repro.importing import read_printout
-    from repro.importing.scaffold import write_port
+    from repro.porting.scaffold import write_port
+    from repro.sources.printed import read_printout
     from repro.views.printout import printout_summary, printout_view
 
     if options.fit is not None and not options.to:

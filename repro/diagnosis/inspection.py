@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec import structs
 
-from repro.catalogue import Loaded
 from repro.diagnosis import evaluation, logits, loss, model, optimizer, samples, weights
 from repro.diagnosis.finding import Explanation, Finding
 from repro.diagnosis.probe import CPU, Probe
 from repro.errors import ReproError, describe
+from repro.experiment.catalogue import Loaded
 from repro.hardware.arithmetic import repeatable
 from repro.hardware.device import default_threads
-from repro.runner.worker import data_dir
+from repro.runs.worker import data_dir
 
 # Among findings of equal effect, this order holds: a cause before its symptom.
 INSPECTIONS = (

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.fixes import arguments, literal, torch_loss_settings
 from repro.diagnosis.probe import Probe
-from repro.keras import Family
 from repro.keras.losses import Loss
+from repro.keras.releases import Family
 
 SMALLEST_TELLING_BATCH = 8  # below this, a sum is too near the mean for a printed loss to tell them apart
 _ERRORS = {"mae": (F.l1_loss, "nn.L1Loss()"), "mse": (F.mse_loss, "nn.MSELoss()")}

@@ -18,11 +18,11 @@ from repro.diagnosis.construction import Construction
 from repro.diagnosis.fixes import layer_paths
 from repro.diagnosis.trace import Trace, trace
 from repro.errors import ReproError
-from repro.experiment import Experiment, Fit
+from repro.experiment.description import Experiment, Fit
 from repro.hardware.arithmetic import seed_everything
-from repro.keras import Keras
+from repro.keras.interface import Keras
 from repro.measurements import Hyperparameters, Structure
-from repro.runner.worker import load_data
+from repro.runs.worker import load_data
 from repro.training.step import Step
 from repro.training.structure import structure_of
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from repro.errors import ReproError, unknown
-from repro.keras_releases import Family
+from repro.keras.releases import Family
 
 KERNEL_LAYERS = (
     nn.Linear,

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from repro.errors import ReproError
-from repro.keras_releases import Family
+from repro.keras.releases import Family
 
 
 class BatchNorm(nn.BatchNorm1d):

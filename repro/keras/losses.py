@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from repro.errors import ReproError, unknown
-from repro.keras_releases import Family
+from repro.keras.releases import Family
 
 if TYPE_CHECKING:
-    from repro.keras import Keras
+    from repro.keras.interface import Keras
 
 EPSILON = 1e-7
 _REGRESSION = {"mean_squared_error": F.mse_loss, "mean_absolute_error": F.l1_loss, "huber": F.huber_loss}

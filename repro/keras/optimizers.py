@@ -10,10 +10,10 @@ from torch import nn, optim
 
 from repro.errors import unknown
 from repro.keras import updates
-from repro.keras_releases import Family
+from repro.keras.releases import Family
 
 if TYPE_CHECKING:
-    from repro.keras import Keras
+    from repro.keras.interface import Keras
 
 NAMES = ("sgd", "adam", "adamw", "nadam", "rmsprop", "adadelta", "adagrad")
 

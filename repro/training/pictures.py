@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from repro.data import Split, Splits
+from repro.keras.metrics import Accuracy
 from repro.measurements import FitMeasurements, Image, Pictures
-from repro.training.metrics import Accuracy
 from repro.training.step import Step
 
 MOST_CLASSES = 30

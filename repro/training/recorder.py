@@ -7,8 +7,8 @@ from torch import Tensor
 
 from repro.data import Splits
 from repro.data.tensors import as_tensor
+from repro.experiment.references import Figure
 from repro.measurements import FitMeasurements, Key, Point, Reading
-from repro.references import Figure
 from repro.training.rounding import Rounding
 from repro.training.step import Step
 from repro.training.structure import structure_of

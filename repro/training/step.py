@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from repro.data import Split
 from repro.data.tensors import scaled
 from repro.errors import ReproError
-from repro.experiment import Fit
+from repro.experiment.description import Fit
+from repro.keras.metrics import is_sample_mean, metrics_of, takes_root
 from repro.measurements import Hyperparameters
 from repro.training.calls import Calls
-from repro.training.metrics import is_sample_mean, metrics_of, takes_root
 
 # Evaluation may take larger batches than training, as far as the tensors of a forward pass stay this small.
 MOST_SAMPLES_EVALUATED = 250

@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 import numpy as np
 
+from repro.experiment.references import FEWEST_RUNS, Figure, References
 from repro.measurements import Key, Measurements, Reading
-from repro.references import FEWEST_RUNS, Figure, References
 from repro.verdict.digits import half_units
 from repro.verdict.outcome import Check, Status, label_of, position
 from repro.verdict.statistics import LONG_TAIL, SHORT_TAIL, Array, Scale, Summary, allowed_range, slope, trend_of

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
+from repro.experiment.references import FEWEST_RUNS, References, Spread, Threshold
 from repro.measurements import Key, Measurements, Reading
-from repro.references import FEWEST_RUNS, References, Spread, Threshold
 from repro.verdict.figures import Figures, median
 from repro.verdict.outcome import Check, Curve, Final, Outcome, Verdict
 from repro.verdict.requirements import epoch_checks

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from repro.experiment.references import References
 from repro.measurements import FitMeasurements, Layer
-from repro.references import References
 from repro.verdict.outcome import Check
 
 _BY_HAND = "clamp|clamp_min|clip|where|maximum|minimum|max|min|masked_fill|gt|ge|lt|le|abs|neg|exp|expm1"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from repro.experiment.references import Spread
 from repro.measurements import Measurements
-from repro.references import Spread
 from repro.verdict.figures import Figures
 
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate
 
+from repro.experiment.references import Fact, References
 from repro.measurements import Layer, Structure
-from repro.references import Fact, References
 from repro.verdict.outcome import Check
 from repro.verdict.requirements import weightless_layer_checks
 

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from repro.store import BUILT_IN, IN_MEMORY, Entry, Folder, StoredRun
+from repro.runs.store import BUILT_IN, IN_MEMORY, Entry, Folder, StoredRun
 from repro.verdict.outcome import Check, Outcome
 
 STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "unsure"}

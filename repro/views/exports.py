@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from repro.files import write_output, writing
-from repro.store import Folder, StoredRun
+from repro.runs.store import Folder, StoredRun
 from repro.views.cells import advice, cells, headline, printable, tally
 
 SUMMARY_FORMAT = 1

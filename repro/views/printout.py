@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from repro.importing.printout import PrintedFit, Printout, Unchecked, listed
-from repro.importing.scaffold import Port
+from repro.porting.scaffold import Port
+from repro.sources.printed.printout import PrintedFit, Printout, Unchecked, listed
 from repro.views.terminal import Unbroken, plain, table
 
 MOST_FITS_LISTED = 50

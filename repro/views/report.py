@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from repro.files import cache_folder, write_output
-from repro.store import Folder, StoredRun
+from repro.runs.store import Folder, StoredRun
 from repro.views import cells
 
 SYMBOLS = {"reproduced": "✓", "differs": "✗", "failed": "✗", "inconclusive": "?"}

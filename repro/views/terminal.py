@@ -9,12 +9,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from repro.store import Entry, StoredRun, shortest
+from repro.runs.store import Entry, StoredRun, shortest
 from repro.verdict.outcome import Check, Outcome, position
 from repro.views.cells import advice, cells, headline, number, printable, tally, total
 
 if TYPE_CHECKING:
-    from repro.comparison import Comparison
+    from repro.runs.comparison import Comparison
 
 WIDTH = 80
 MOST_STEPS_SHOWN = 21

@@ -1,0 +1,55 @@
+"""What a given Keras release really does, under Keras's names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from torch import nn
+
+from repro.errors import ReproError, unknown
+from repro.keras import initializers, layers, losses, optimizers
+from repro.keras.releases import Family, family_of
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Keras:
+    """A release, such as "2.1", "tf-2.0", "2.15" or "3". Others map to the family that they belong to."""
+
+    release: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.release, str):  # the number 2.10 is 2.1
+            raise ReproError(f'Give the release as text: Keras("{self.release}").')
+        family_of(self.release)
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.release)
+
+    def initialised(self, model: Model, kernel_initializer: str | None = None) -> Model:
+        """Give each layer Keras's starting weights. A layer that an inner call has initialised is left alone."""
+        initializers.initialise_layers(model, kernel_initializer, self.family)
+        return model
+
+    def loss(self, name: str, *, from_logits: bool = False) -> losses.Loss:
+        """The loss of that name. For a cross-entropy, the model ends before the softmax or sigmoid."""
+        return losses.Loss(self, name.lower(), from_logits)
+
+    def optimizer(self, name: str, **settings: Any) -> optimizers.Optimizer:
+        """The optimiser with this release's defaults. The rate may be a function of the step, counted from 0."""
+        defaults = optimizers.defaults(name.lower(), self.family)
+        if "learning_rate" in settings:
+            settings["lr"] = settings.pop("learning_rate")
+        for setting in settings.keys() - defaults.keys():
+            raise unknown(f"setting of {name} in Keras {self.release}", setting, defaults)
+        return optimizers.Optimizer(self, name.lower(), defaults | settings)
+
+    def batch_norm(self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3) -> nn.Module:
+        """BatchNormalization, with `momentum` in Keras's sense: the weight of the old average."""
+        return layers.BatchNorm(channels, momentum, epsilon, self.family)
+
+    def same(self, layer: nn.Module) -> nn.Module:
+        """A convolution or pooling with `padding="same"`, at any stride."""
+        return layers.SamePadding(layer)

@@ -1,0 +1,71 @@
+"""Two stored runs side by side: what moved, and what was different about them."""
+
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from repro.errors import ReproError
+from repro.runs.store import StoredRun
+from repro.verdict.movement import Movement, movements, vanished_metrics
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    before: str
+    after: str
+    movements: list[Movement]
+    differences: dict[str, tuple[str, str]]  # of settings, versions, device and verdicts
+    unfinished: list[str]  # experiments that both runs have, and that one has no figures for
+    vanished: list[str]  # experiments and metrics that only the first run has
+
+    @property
+    def same(self) -> bool:
+        """Whether every final metric of the first run is in the second, and known to be within noise."""
+        if self.unfinished or self.vanished:
+            return False
+        return all(movement.status == "same" for movement in self.movements)
+
+    def __repr__(self) -> str:
+        from repro.views.terminal import as_text, comparison_view
+
+        return as_text(comparison_view(self))
+
+
+def compare_runs(before: StoredRun, after: StoredRun) -> Comparison:
+    names = {outcome.name for outcome in after.experiments}
+    pairs = [(outcome, after[outcome.name]) for outcome in before.experiments if outcome.name in names]
+    if len(before.experiments) == len(after.experiments) == 1:  # perhaps an edited copy under another name
+        pairs = [(before.experiments[0], after.experiments[0])]
+    if not pairs:
+        raise ReproError(f"Runs {before.id} and {after.id} have no experiment in common. Choose two that do.")
+    first = _circumstances(before, {pair[0].name: pair[0].name for pair in pairs})
+    second = _circumstances(after, {pair[1].name: pair[0].name for pair in pairs})
+    differences = {
+        name: (first.get(name, "none"), second.get(name, "none"))
+        for name in first | second
+        if first.get(name) != second.get(name)
+    }
+    unfinished = [pair[0].name for pair in pairs if not all(outcome.finals for outcome in pair)]
+    paired = {earlier.name for earlier, _ in pairs}
+    vanished = [outcome.name for outcome in before.experiments if outcome.name not in paired]
+    for earlier, later in pairs:
+        if earlier.name not in unfinished:
+            vanished += [f"{earlier.name} {final.label}" for final in vanished_metrics(earlier, later)]
+    return Comparison(before.id, after.id, movements(pairs), differences, unfinished, vanished)
+
+
+def _circumstances(run: StoredRun, shared: dict[str, str]) -> dict[str, str]:
+    record = run.record
+    found = {name: value for name, value in structs.asdict(record.settings).items() if name in ("seed", "seeds")}
+    found |= {"device": record.settings.device, "threads": record.settings.threads}
+    found |= record.versions | {"git commit": record.git_commit and record.git_commit[:12] + record.git_commit[40:]}
+    found["hardware"] = ", ".join(sorted({outcome.hardware for outcome in run.experiments if outcome.hardware}))
+    found["experiments"] = ", ".join(sorted(entry.name for entry in record.experiments))
+    for entry, outcome in zip(record.experiments, run.experiments, strict=True):
+        if name := shared.get(entry.name):
+            found |= {f"{name} verdict": outcome.verdict, f"{name} code": entry.fingerprint}
+            found[f"{name} path"] = ", ".join(outcome.paths)
+            for number, used in enumerate(outcome.hyperparameters, 1):
+                fit = f"{name} fit {number}" if len(outcome.hyperparameters) > 1 else name
+                found |= {f"{fit} {setting}": value for setting, value in structs.asdict(used).items()}
+    return {name: str(value) for name, value in found.items() if value not in (None, "")}

@@ -1,0 +1,131 @@
+"""Carry out a plan: train the seeds that are missing, judge each experiment, and store its verdict."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Protocol
+
+from msgspec import structs
+
+from repro.experiment.catalogue import Loaded
+from repro.experiment.references import References
+from repro.files import write_json
+from repro.keras.releases import possible_readings
+from repro.measurements import Measurements, Pace
+from repro.runs.local import LocalWorkers
+from repro.runs.plan import Plan, pickle_file
+from repro.runs.slurm import SlurmArray
+from repro.runs.spreads import save_spread
+from repro.runs.store import Entry
+from repro.runs.worker import Job, work
+from repro.verdict.judge import judge
+from repro.verdict.outcome import Outcome
+
+Progress = Callable[[str, float], None]  # hears an experiment's name, and which share of it is done
+
+
+class Workers(Protocol):
+    poll_seconds: float
+
+    def running(self) -> bool: ...
+
+    def trouble(self) -> str: ...
+
+    def cancel(self) -> None: ...
+
+
+def execute(plan: Plan, progress: Progress) -> None:
+    record, folder = plan.record, plan.folder
+    pairs = list(zip(record.experiments, plan.loaded, strict=True))
+    jobs = {entry.name: _job(plan, entry, item) for entry, item in pairs}
+    for entry in record.experiments:
+        if jobs[entry.name].seeds or not folder.read_outcome(entry).finals:  # a verdict on fewer seeds
+            folder.verdict_file(entry.name).unlink(missing_ok=True)
+    with ExitStack() as cleanup:
+        queued: dict[str, Workers] = {}
+        for name, job in jobs.items():
+            if job.seeds and record.slurm:  # all at once, so that they wait in the queue together
+                queued[name] = SlurmArray(job.share(record.jobs), record.slurm)
+                cleanup.callback(queued[name].cancel)
+        for entry, item in pairs:
+            job, workers = jobs[entry.name], queued.get(entry.name)
+            if not workers and min(record.jobs, len(job.seeds)) > 1:
+                workers = LocalWorkers(job.share(record.jobs))
+                cleanup.callback(workers.cancel)
+            _train(job, entry, item, workers, progress)
+            if not folder.verdict_file(entry.name).exists():
+                write_json(folder.verdict_file(entry.name), _conclude(plan, entry, item, workers))
+            progress(entry.name, 1)
+    if all(folder.read_outcome(entry).verdict != "failed" for entry in record.experiments):
+        shutil.rmtree(folder.scratch, ignore_errors=True)
+
+
+def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
+    folder, settings = plan.folder, plan.record.settings
+    paces: list[Pace] = [settings.pace] * len(item.experiment.fits)
+    missing = set(range(settings.seed, settings.seed + entry.seeds))
+    for seed in folder.stored_seeds(entry.name):
+        if (run := folder.read_seed(entry.name, seed)).error:
+            folder.seed_file(entry.name, seed).unlink()  # its cause may be gone, as when a GPU was out of memory
+        else:
+            missing.discard(seed)
+            paces = ["eager" if fit.path == "eager" else "pinned" for fit in run.fits]
+    return Job(
+        folder,
+        entry.name,
+        source=item.file or pickle_file(folder, entry.name),
+        fingerprint=entry.fingerprint,
+        settings=settings,
+        seeds=sorted(missing),
+        device=settings.device,
+        paces=paces,
+        data_dir=plan.data_dir,
+        save_weights=plan.record.save_weights,
+    )
+
+
+def _train(job: Job, entry: Entry, item: Loaded, workers: Workers | None, progress: Progress) -> None:
+    before = entry.seeds - len(job.seeds)
+    progress(entry.name, before / entry.seeds)
+    if not workers:
+        work(job, item.experiment, lambda done: progress(entry.name, (before + done) / entry.seeds))
+        return
+    while (done := len(job.folder.stored_seeds(entry.name))) < entry.seeds and workers.running():
+        progress(entry.name, done / entry.seeds)
+        time.sleep(workers.poll_seconds)
+
+
+def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -> Outcome:
+    folder, experiment = plan.folder, item.experiment
+    runs = [folder.read_seed(entry.name, seed) for seed in folder.stored_seeds(entry.name)]
+    if workers and len(runs) < entry.seeds:
+        missing = f"{entry.seeds - len(runs)} of {entry.seeds} seeds are missing."
+        return Outcome(entry.name, "failed", f"{workers.trouble()} {missing}")
+    references = _as_printed(item)
+    if plan.record.save_spread:  # against the last spread, each save could move a little further from the source
+        references = structs.replace(references, spread=None)
+    outcome = judge(
+        entry.name, runs, references, experiment.thresholds, experiment.deterministic, overridden=bool(entry.changes)
+    )
+    outcome.notes += _unevenness([run for run in runs if not run.error])
+    if plan.record.save_spread:
+        outcome.notes.append(save_spread(item, plan.record, references, outcome, runs))
+    return outcome
+
+
+def _unevenness(runs: list[Measurements]) -> Iterator[str]:
+    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs}) > 1:
+        yield "The seeds did not all get the same data. Give its random generator a fixed seed."
+    if len({tuple(fit.path for fit in run.fits) for run in runs}) > 1:
+        yield "The seeds did not all take the same code path. Use --eager if each has to repeat exactly."
+
+
+def _as_printed(item: Loaded) -> References:
+    """The references, less the readings that the stated release rules out."""
+    references, keras = item.experiment.references, item.experiment.keras
+    if not keras:
+        return references
+    possible = possible_readings(keras.release)
+    figures = [structs.replace(f, readings=tuple(r for r in f.readings if r in possible)) for f in references.figures]
+    return structs.replace(references, figures=figures)

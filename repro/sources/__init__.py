@@ -1,0 +1,1 @@
+"""What a notebook, a script or a log says about its fits."""

@@ -1,0 +1,81 @@
+"""One printed fit, with its summary and evaluation, as references."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from repro.experiment.references import Fact, Figure, References
+from repro.measurements import Layer, Reading
+from repro.sources.printed.printout import Bar, PrintedFit, Printout, Summary
+
+# A port does these in its data or inside another layer, so their rows would match nothing.
+_NOT_LAYERS = re.compile(r"ZeroPad|Normalization$|TextVec|InputLayer")
+
+
+def references_of(printout: Printout, number: int) -> References:
+    fit = printout.fits[number - 1]
+    from_zero = fit.rows[0].position == 0
+    figures = list(_epoch_figures(fit, offset=1 if from_zero else 0))
+    if fit.test:
+        figures += [_figure(f"test_{metric}", text, None, fit.test.bar) for metric, text in fit.test.figures.items()]
+    summary = fit.summary if fit.summary and fit.summary.count("total") else None
+    return References(
+        source=f"{printout.name}, fit {number}",
+        keras=printout.keras if fit.style == "keras" else None,
+        counter="step" if from_zero else "epoch",
+        steps_per_epoch=fit.steps,
+        train_samples=fit.samples,
+        figures=figures,
+        facts=list(_facts(summary)) if summary else [],
+        layers=_layers(summary) if summary else [],
+    )
+
+
+def _epoch_figures(fit: PrintedFit, offset: int) -> Iterator[Figure]:
+    for row in fit.rows:
+        if row.position is None or row.position + offset == 0:
+            continue
+        for name, text in row.figures.items():
+            if name in fit.metrics:
+                yield _figure(fit.metrics[name], text, row.position + offset, fit.bar)
+
+
+def _figure(metric: str, text: str, epoch: int | None, bar: Bar | None) -> Figure:
+    if text.endswith("%"):
+        text = f"{Decimal(text[:-1]).scaleb(-2):f}"
+    return Figure(metric, text, epoch=epoch, readings=tuple(_readings(metric, epoch, bar)))
+
+
+def _readings(metric: str, epoch: int | None, bar: Bar | None) -> Iterator[Reading]:
+    """What such a bar may show in place of the true mean."""
+    if bar is Bar.KERAS_3 and not metric.startswith("val_"):
+        yield "mean of running means"
+    if bar is Bar.STEPS and not metric.startswith(("val_", "test_")):
+        yield "mean of running means"
+    if bar in (Bar.DATASET, Bar.STEPS) and metric in ("loss", "test_loss"):
+        # TensorFlow 2.0 knows how long an epoch is only if it was told, or after the first one.
+        known = epoch is not None and (bar is Bar.DATASET or epoch > 1)
+        yield "mean of batch means but the last" if known else "mean of batch means"
+    if bar is Bar.OVER_ONE and metric == "test_loss":
+        yield "halfway to last batch"
+
+
+def _layers(summary: Summary) -> list[Layer]:
+    """A table whose rows do not add up to its total was cut short or misread."""
+    if sum(layer.params for layer in summary.layers) != summary.count("total") - summary.count("optimizer"):
+        return []
+    return [layer for layer in summary.layers if _is_ported(layer)]
+
+
+def _is_ported(layer: Layer) -> bool:
+    return not _NOT_LAYERS.match(layer.kind)
+
+
+def _facts(summary: Summary) -> Iterator[Fact]:
+    whole = not any(layer.params and not _is_ported(layer) for layer in summary.layers)
+    if whole and "optimizer" not in summary.totals:  # Keras 3 adds the optimiser's variables to its total
+        yield Fact("total params", summary.totals["total"])
+    if "trainable" in summary.totals:
+        yield Fact("trainable params", summary.totals["trainable"])
+    if whole and "non-trainable" in summary.totals:
+        yield Fact("non-trainable params", summary.totals["non-trainable"])
