@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from repro.api import load as load
     from repro.api import resume as resume
     from repro.api import run as run
-    from repro.data import Data as Data
+    from repro.data.splits import Data as Data
     from repro.errors import ReproError as ReproError
     from repro.experiment.description import Experiment as Experiment
-    from repro.experiment.description import Fit as Fit
+    from repro.experiment.fit import Fit as Fit
     from repro.experiment.references import References as References
     from repro.experiment.references import Threshold as Threshold
     from repro.keras.interface import Keras as Keras
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 # Names load on first use, so that viewing a stored run never imports torch.
 _HOMES = {
     "api": ("Run", "assert_reproduces", "compare", "explain", "load", "resume", "run"),
-    "data": ("Data",),
+    "data.splits": ("Data",),
     "errors": ("ReproError",),
-    "experiment.description": ("Experiment", "Fit"),
+    "experiment.description": ("Experiment",),
+    "experiment.fit": ("Fit",),
     "keras.interface": ("Keras",),
     "experiment.references": ("References", "Threshold"),
     "runs.settings": ("Slurm",),

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from msgspec import structs
+
 from repro.errors import ReproError, option, spelled
 from repro.experiment import catalogue
 from repro.measurements import Pace
@@ -15,10 +17,10 @@ from repro.runs.store import Folder, StoredRun, shortest
 from repro.views.terminal import as_html, as_text, run_view
 
 if TYPE_CHECKING:
-    from repro.diagnosis.finding import Explanation
     from repro.experiment.description import Experiment
-    from repro.runs.comparison import Comparison
     from repro.runs.plan import Plan
+    from repro.views.comparison import Comparison
+    from repro.views.explanation import Explanation
 
 Target: TypeAlias = "str | Path | Experiment"
 
@@ -149,12 +151,13 @@ def load(run: str | Path | None = None, *, results: str | Path = "results") -> R
 def compare(before: Run | str | Path, after: Run | str | Path, *, results: str | Path = "results") -> "Comparison":
     """Which final figures moved by more than noise, and what differs in settings, versions and device."""
     from repro.runs.comparison import compare_runs
+    from repro.views.comparison import Comparison
 
     if not isinstance(before, Run):
         before = load(before, results=results)
     if not isinstance(after, Run):
         after = load(after, results=results)
-    return compare_runs(before, after)
+    return Comparison(**vars(compare_runs(before, after)))
 
 
 @_collecting_seldom()
@@ -165,9 +168,11 @@ def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Expla
         raise ReproError(f"explain takes one experiment, and {experiment} stands for {len(loaded)}. Name one.")
 
     from repro.diagnosis.inspection import inspect_port
+    from repro.views.explanation import Explanation
 
     with catalogue.running(loaded[0].experiment):
-        return inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
+        diagnosis = inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
+    return Explanation(**structs.asdict(diagnosis))
 
 
 def assert_reproduces(*experiments: Target, **options: Any) -> Run:

@@ -82,12 +82,14 @@ class FitMeasurements(Struct):
     path: CodePath = "eager"
     note: str = ""  # why the fast path was not taken, where it would have paid
     steps: list[int] = []  # how many each epoch took
+    initial_epoch: int = 0  # curves start with the epoch after this one
 
     def value(self, key: Key, reading: Reading | None = None) -> float | None:
         """None where training never measured that figure."""
         if reading is None and key.epoch is not None and key.sample is None:
             curve = self.curves.get(key.metric, [])
-            return curve[key.epoch - 1] if key.epoch <= len(curve) else None
+            index = key.epoch - 1 - self.initial_epoch
+            return curve[index] if 0 <= index < len(curve) else None
         points = self.readings.get(reading, []) if reading else self.points
         for point in points:
             if point.key == key:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -54,7 +55,11 @@ def pytest_collection_modifyitems(items):
 
 
 def _slurm_is_up():
-    return bool(shutil.which("sinfo")) and not subprocess.run(["scontrol", "ping"], capture_output=True).returncode
+    """Without a configuration, Slurm's commands would look for a controller on the network."""
+    is_configured = "SLURM_CONF" in os.environ or Path("/etc/slurm/slurm.conf").exists()
+    if not is_configured or not shutil.which("scontrol"):
+        return False
+    return subprocess.run(["scontrol", "ping"], capture_output=True).returncode == 0
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -125,6 +125,12 @@ class MaxNorm(nn.Linear):
         return super().forward(x)
 
 
+class WithUnusedHead(nn.Module):
+    def forward(self, x):
+        F.dropout(x)
+        return F.dropout(x, training=self.training)
+
+
 class Gambling(nn.Module):
     def forward(self, x):
         return x * (2 if random.random() < 0.1 else 1)
@@ -254,6 +260,11 @@ def test_the_numbers_do_not_depend_on_the_load(monkeypatch, width, same_sums):
     fit = Fit(model=model, data=(x, x.sum(1)), loss=keras.loss("mse"), optimizer=optimizer, batch_size=1, epochs=3)
     assert final_loss(free_cores=2) == final_loss(free_cores=1)
     assert found == [same_sums]
+
+
+@pytest.mark.full
+def test_a_random_draw_that_the_compiler_would_drop_keeps_it_eager():
+    assert "does not agree" in both(model=lambda: net(WithUnusedHead())).notes[0]
 
 
 def test_with_no_compiler_it_runs_eagerly(monkeypatch, tmp_path):

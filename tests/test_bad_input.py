@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from conftest import TINY, edited, write
 from torch import nn
 
@@ -36,19 +37,26 @@ REFUSED = {
     "no items": (fit(data=[]), "is empty"),
     "an empty test set": (fit(data=Data((X, ZERO_ONE), test=(X[:0], ZERO_ONE[:0]))), "is empty"),
     "a function that returns nothing": (fit(data=lambda: None), "not NoneType"),
-    "targets of another shape": (fit(data=(X, X)), "for targets of shape (6, 2)"),
+    "targets of another shape": (fit(data=(X, X)), "outputs of shape (2, 1) for targets of shape (2, 2)"),
     "binary labels of 1 and 2": (fit(loss=BINARY, data=(X, ZERO_ONE + 1)), "range from 1 to 2"),
     "binary labels of ±1": (fit(loss=nn.BCEWithLogitsLoss(), data=(X, X[:, :1].sign())), "range from -1 to 1"),
     "classes from 1": (fit(2, loss=SPARSE, data=(X, ZERO_ONE + 1)), "classes 0 to 1"),
     "a class that torch would skip": (fit(2, loss=SPARSE, data=(X, ZERO_ONE * -100)), "range from -100 to 0"),
     "fractions as classes": (fit(2, loss=SPARSE, data=(X, ZERO_ONE / 2)), "not whole numbers"),
+    "binary labels of 1 and 2 in a function": (
+        fit(loss=lambda out, y: F.binary_cross_entropy_with_logits(out[:, 0], y.float()), data=(X, ZERO_ONE + 1)),
+        "range from 1 to 2",
+    ),
+    "one-hot rows of another width": (fit(2, loss=F.cross_entropy, data=(X, torch.eye(6))), "do not suit"),
+    "held-out rows of another width": (fit(data=Data((X, ZERO_ONE), test=(X[:, :1], ZERO_ONE))), "shape (1,)"),
+    "a dict": (fit(data={"x": X, "y": ZERO_ONE}), "not dict"),
     "a token beyond the vocabulary": (
         fit(model=lambda: nn.Embedding(5, 1), data=(torch.arange(6), ZERO_ONE)),
         "indices from 0 to 5, and an Embedding has the rows 0 to 4",
     ),
     "a class only in the test set": (
         fit(2, loss=nn.CrossEntropyLoss(), data=Data((X, ZERO_ONE), test=(X, ZERO_ONE * 2))),
-        "test targets range from 0 to 2",
+        "held-out targets range from 0 to 2",
     ),
 }
 
@@ -64,10 +72,11 @@ def test_the_cause_is_named(refused, message):
     [
         fit(loss=BINARY, data=(X, ZERO_ONE * 0.8 + 0.1)),
         fit(2, loss=nn.CrossEntropyLoss(), data=(X, torch.tensor([0, 1, -100] * 2))),
+        fit(loss=lambda out, y: BINARY(out, y - 1), data=(X, ZERO_ONE + 1)),
         fit(2, loss=SPARSE, data=(X, ZERO_ONE[:, None].float())),
         fit(data=(np.array(X.tolist(), dtype=object), ZERO_ONE.numpy().astype(">i2")[::-1])),
     ],
-    ids=["soft labels", "torch's ignored class", "classes as floats", "odd arrays"],
+    ids=["soft labels", "torch's ignored class", "a loss that recodes", "classes as floats", "odd arrays"],
 )
 def test_unusual_data_that_is_right(accepted):
     assert repro.run(Experiment(accepted)).experiments[0].final["loss"] > 0
@@ -101,4 +110,4 @@ def test_the_command_exits_with_2_and_the_other_experiments_still_run(cli, optio
 )
 def test_a_name_cannot_replace_a_measurement(names):
     with pytest.raises(ReproError, match="Choose another"):
-        fit(**names)
+        repro.run(Experiment(fit(**names)))

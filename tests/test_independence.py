@@ -2,10 +2,12 @@
 
 import copy
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from conftest import finish, start, write
 from torch import nn
 
 import repro
@@ -76,3 +78,59 @@ def test_random_validation_data_is_read_again_too():
         {"data": GENERATORS["NumPy's"], "validation_split": 0.5},
     ):
         assert losses(epochs=1, **settings, **frozen) != losses(epochs=2, **settings, **frozen)
+
+
+def test_two_fits_are_independent_even_if_they_share_a_model():
+    net = nn.Linear(1, 1)
+    fit = Fit(model=lambda: net, data=(X, X), loss=keras.loss("mse"), optimizer=keras.optimizer("sgd"), epochs=2)
+    first, second = repro.run(Experiment(fit, replace(fit))).experiments[0].curves
+    assert first.median == second.median
+
+
+ANNEALED = """
+import torch
+from repro import Experiment, Fit, Keras
+
+class Annealed(torch.nn.Module):
+    beta = 0
+
+    def forward(self, outputs, targets):
+        return 0 * outputs.mean() + self.beta
+
+loss = Annealed()
+
+def schedule(epoch, rate):
+    loss.beta += 1
+    return rate
+
+x = torch.ones(2, 1)
+optimizer = Keras("3").optimizer("sgd")
+fit = Fit(model=lambda: torch.nn.Linear(1, 1), data=(x, x), loss=loss, optimizer=optimizer, schedule=schedule, epochs=3)
+experiment = Experiment(fit)
+"""
+
+
+def test_a_variable_that_training_changes_starts_anew_in_each_seed():
+    assert repro.run(write("annealed.py", ANNEALED), seeds=3, jobs=1)["annealed"].finals[0].values == [3, 3, 3]
+
+
+def test_a_model_that_changes_its_inputs_in_place_does_not_change_the_data():
+    def model():
+        layer = keras.initialised(nn.Linear(1, 1), "ones")
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0].mul_(2))
+        return layer
+
+    x = X.numpy().copy()
+    settings = {"data": Data((x, 2 * X), test=(x, 2 * X)), "model": model, "epochs": 3}
+    assert losses(metric="val_loss", **settings) == [0] and (x == X.numpy()).all()
+
+
+@pytest.mark.full
+def test_the_command_lists_a_set_of_words_in_the_same_order_each_time(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    write(
+        "words.py",
+        ANNEALED.replace("beta = 0", 'beta = list(set("abcdefghijklmnopqrstuvwxyz")).index("a") + hash("a") % 999'),
+    )
+    first, second = (finish(start("run", "words.py", "--json")).first["final"] for _ in range(2))
+    assert first == second

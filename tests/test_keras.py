@@ -10,6 +10,7 @@ from torch import nn
 
 import repro
 from repro import Experiment, Fit, Keras, ReproError
+from repro.keras.releases import default_shuffle
 
 RECORDS = {
     release: json.loads((DATA / f"keras-{release}.json").read_text()) for release in ("2.1", "tf-2.0", "2.15", "3")
@@ -106,10 +107,9 @@ def test_initialisers(release, name):
 
 @pytest.mark.parametrize("release", RECORDS)
 def test_shuffling(release):
-    keras = Keras(RECORDS["3"]["keras"] if release == "3" else release)
-    fit = Fit(model=nn.Identity, data=None, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd"))
-    assert {Experiment(fit).fit_for(0, seed).shuffle for seed in (0, 1)} == {RECORDS[release]["shuffle"]}
-    assert {Experiment(fit, keras=Keras("3")).fit_for(0, seed).shuffle for seed in (0, 1)} == {True, "once"}
+    recorded = RECORDS["3"]["keras"] if release == "3" else release
+    assert {default_shuffle(recorded, seed) for seed in (0, 1)} == {RECORDS[release]["shuffle"]}
+    assert {default_shuffle("3", seed) for seed in (0, 1)} == {True, "once"}
 
 
 def test_an_inner_initialiser_is_kept():

@@ -10,9 +10,10 @@ from torch import nn
 
 import repro
 from repro import Data, Experiment, Fit, References, Threshold
-from repro.data import Splits, random_state
+from repro.data.randomness import global_random_state
 from repro.measurements import Layer
-from repro.training.step import Step
+from repro.training.assembly import Assembly, Conditions
+from repro.training.loop import load_data
 from repro.training.structure import structure_of
 
 X = torch.linspace(-1, 1, 160).reshape(40, 4)
@@ -126,11 +127,10 @@ def test_a_missing_layer_is_shown_and_not_counted_as_a_number(cli):
 
 def test_looking_for_dropout_leaves_no_trace():
     layer = DropoutInTraining()
-    data = Splits.of((X, Y), 0, torch.device("cpu"))
-    step = Step(fit(layer), data.train)
-    before = random_state()
-    assert "dropout" in structure_of(step, data).calls
-    assert random_state() == before
+    assembly = Assembly(fit(layer), load_data(fit(layer), torch.device("cpu")), 0, Conditions())
+    before = global_random_state()
+    assert "dropout" in structure_of(assembly).calls
+    assert global_random_state() == before
     assert (layer.steps, layer.norm.num_batches_tracked.item(), layer.norm.running_mean.any().item()) == (0, 0, False)
 
 

@@ -11,12 +11,10 @@ from conftest import DATA
 from torch import nn
 
 from repro import Keras
-from repro.data import Splits
 from repro.experiment import catalogue
 from repro.hardware.arithmetic import repeatable
-from repro.training.loop import train
-from repro.training.recorder import Recorder
-from repro.training.step import Step
+from repro.training.assembly import Conditions
+from repro.training.loop import load_data, train_fit
 
 EXPERIMENTS = {"mlp": "fashion_mlp", "cnn": "mnist_cnn"}
 TOLERANCES = {0.05: 1e-4, 0.5: 1e-3}
@@ -39,23 +37,16 @@ def with_known_weights(model, seed, bound):
     return model
 
 
-class EachStep(Recorder):
-    def after_epoch(self, epoch, rows):
-        self.losses = rows[:, 0].cpu().numpy()
-
-
 def distance(name, seed, bound, pace="eager", device="cpu", **changes):
     expected = json.loads((DATA / f"{name}-trace.jsonl").read_text().splitlines()[seed])[f"bound_{bound}"]
     fit = catalogue.load(catalogue.built_in()[EXPERIMENTS[name]]).experiment.fits[0]
     model = with_known_weights(fit.model(), seed, bound)
-    fit = replace(fit, model=lambda: model, epochs=1, shuffle=False, **changes)
+    fit = replace(fit, model=lambda: model, epochs=1, shuffle=False, steps_per_epoch=len(expected), **changes)
     with repeatable(torch.device(device), 2):
-        data = Splits.of(fit.data, 0, torch.device(device))
-        data = replace(data, train=data.train.rows(0, len(expected) * fit.batch_size), val=None, test=None)
-        step = Step(fit, data.train)
-        measured = train(step, data, recorder := EachStep(step, data, 1, [], False), pace, lambda _: None)
-    assert (measured.path == "eager") == (pace == "eager"), measured.note
-    return np.abs(recorder.losses - expected).max()
+        data = replace(load_data(fit, torch.device(device)), val=None, test=None)
+        trained = train_fit(fit, data, 0, Conditions(), pace=pace)
+    assert (trained.measured.path == "eager") == (pace == "eager"), trained.measured.note
+    return np.abs(trained.last_epoch.of_batches("loss") - expected).max()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

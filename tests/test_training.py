@@ -13,9 +13,10 @@ from torch.utils.data import Dataset, TensorDataset
 
 import repro
 from repro import Data, Experiment, Fit, Keras
-from repro.data import Split
+from repro.data.sources import Tensors
+from repro.data.splits import Splits
 from repro.experiment import catalogue
-from repro.training.step import Step
+from repro.training.assembly import Assembly, Conditions
 
 keras = Keras("3")
 X = torch.linspace(-1, 1, 10)[:, None]
@@ -98,6 +99,7 @@ def test_dropout_is_on_in_every_epoch_and_off_in_validation():
 def test_shuffling(shuffle, orders, in_file_order):
     seen = []
     outcome(loss=lambda out, y: (seen.extend(y.tolist()), out.mean())[1], shuffle=shuffle, batch_size=5, epochs=3)
+    del seen[:-30]  # the check of the labels
     assert len({tuple(seen[start : start + 10]) for start in (0, 10, 20)}) == orders
     assert (seen[:10] == Y.tolist()) == in_file_order
 
@@ -141,12 +143,12 @@ def test_saved_weights_load_into_the_model():
 def test_a_step_keeps_everything_on_the_datas_device(name):
     """Fake tensors refuse to mix devices, as real ones on a GPU do."""
     for fit in catalogue.load(catalogue.built_in()[name]).experiment.fits:
-        data = fit.data() if callable(fit.data) else Data(fit.data)
-        rows = Split.of(data.train, data.scale).rows(0, 2).to(torch.device("meta"))
-        step = Step(fit, rows)
+        data = Splits.of(fit.data, torch.device("cpu"))
+        rows = data.train.preview[:2].to(torch.device("meta"))
+        step = Assembly(fit, Splits(Tensors(rows), scale=data.scale), 0, Conditions()).step
         with FakeTensorMode(allow_non_fake_inputs=True):
-            figures = step.score(rows.inputs, rows.targets)[1]
-        assert figures.is_meta and step(rows.inputs, rows.targets).is_meta
+            row = step.measure(rows)
+        assert row.is_meta and step(*rows.tensors()).is_meta
         assert all(tensor.is_meta for tensor in step.state() if tensor.dim())
 
 

@@ -24,14 +24,14 @@ class Stepper:
     The first step creates the optimiser's state, and the second shows side effects. Only then is the step traced.
     """
 
-    def __init__(self, step: Traceable, batch_size: int, total_steps: int, pace: Pace) -> None:
+    def __init__(self, step: Traceable, total_steps: int, pace: Pace) -> None:
         self.path: CodePath = "eager"
         self.note = ""
         self._step = step
-        self._batch_size = batch_size
         self._pace = pace
         self._eager_steps = 0
         self._fast: FastStep | None = None
+        self._traced_shapes: list[tuple[object, ...]] = []
         self._snapshots: Snapshots | None = None
         self._traced_from: Snapshot | None = None
         device = step.state()[0].device.type
@@ -40,6 +40,10 @@ class Stepper:
             self._may_compile = False
         if self._may_compile and device == "cuda":
             _keep_step_counts_on_device(step.optimizer)
+
+    def stay_eager(self, reason: str) -> None:
+        if self._may_compile:
+            self._give_up(reason)
 
     def begin_epoch(self, epoch: int) -> None:
         """Leave the fast path if anything that it was traced from has changed since the last epoch."""
@@ -54,22 +58,22 @@ class Stepper:
             self._fast = None
             self.note = f"Ran eagerly from epoch {epoch} on: the model, the loss or the optimiser changed."
 
-    def run(self, samples: Samples) -> Tensor:
+    def run(self, samples: Samples, batch_size: int) -> Tensor:
         """Train on consecutive batches of these samples, and return the loss and the metrics of each."""
         count = len(samples[0])
-        in_whole_batches = count - count % self._batch_size
+        in_whole_batches = count - count % batch_size
         rows: list[Tensor] = []
-        done = 0
-        while done < count:
-            batch = [tensor[done : done + self._batch_size] for tensor in samples]
-            if self._may_compile and self._eager_steps >= 2 and done < in_whole_batches:
+        for start in range(0, count, batch_size):
+            batch = [tensor[start : start + batch_size] for tensor in samples]
+            is_whole = start < in_whole_batches
+            if self._may_compile and self._eager_steps >= 2 and is_whole:
                 self._accelerate(batch)
-            if self._fast is not None and done < in_whole_batches:
-                rows += self._fast([tensor[done:in_whole_batches] for tensor in samples])
-                done = in_whole_batches
-            else:
-                rows.append(self._run_eagerly(batch))
-                done += self._batch_size
+            if self._fast is not None and is_whole and _shapes(batch) == self._traced_shapes:
+                rows += self._fast([tensor[start:in_whole_batches] for tensor in samples])
+                if in_whole_batches < count:
+                    rows.append(self._run_eagerly([tensor[in_whole_batches:] for tensor in samples]))
+                break
+            rows.append(self._run_eagerly(batch))
         return torch.stack(rows)
 
     def _run_eagerly(self, batch: Samples) -> Tensor:
@@ -100,6 +104,7 @@ class Stepper:
             on_gpu = batch[0].is_cuda
             fast = capture_step(self._step, batch) if on_gpu else CompiledStep(self._step, batch)
             self._traced_from = self._snapshots.take()
+            self._traced_shapes = _shapes(batch)
             self._fast = fast
             self.path = "cuda-graph" if on_gpu else "compiled"
 
@@ -118,6 +123,10 @@ class Stepper:
             raise ReproError(f"Earlier seeds took the fast path, and this one cannot: {reason}. Start a new run.")
         self._may_compile = False
         self.note = f"Ran eagerly: {reason}."
+
+
+def _shapes(batch: Samples) -> list[tuple[object, ...]]:
+    return [(tensor.shape, tensor.dtype) for tensor in batch]
 
 
 def _keep_step_counts_on_device(optimizer: torch.optim.Optimizer) -> None:

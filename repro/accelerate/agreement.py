@@ -22,6 +22,8 @@ def agrees_with_eager(step: Traceable, fast: FastStep, batch: Samples) -> bool:
     An adaptive optimiser blows up the rounding noise in a gradient that should be zero. So each tensor may also be off
     by a few times what nudging the weights by one rounding does to it.
     """
+    if not torch.equal(_random_state_after(step, lambda: step(*batch)), _random_state_after(step, lambda: fast(batch))):
+        return False  # as when the compiler drops a dropout whose result is not used
     expected = _effects(step, lambda: step(*batch))
     found = _effects(step, lambda: fast(batch)[0])
     generator = torch.Generator().manual_seed(0)
@@ -66,6 +68,12 @@ def is_same_on_one_thread(step: Traceable, fast: FastStep, samples: Samples, bat
         if not all(map(torch.equal, found, expected)):
             return False
     return True
+
+
+def _random_state_after(step: Traceable, take_step: Callable[[], object]) -> Tensor:
+    with rolled_back(step):
+        take_step()
+        return torch.get_rng_state()
 
 
 def _effects(step: Traceable, take_step: Callable[[], Tensor]) -> list[Tensor]:

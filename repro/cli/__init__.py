@@ -36,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def console() -> NoReturn:
     """The `repro` command. It owns its process, and so may tune it."""
+    if sys.argv[1:2] == ["run"] and "PYTHONHASHSEED" not in os.environ:
+        # A vocabulary that is made from a set would differ from run to run. Only a new Python can prevent that.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**os.environ, "PYTHONHASHSEED": "0"})
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

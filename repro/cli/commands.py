@@ -80,11 +80,13 @@ def report(options: Namespace) -> int:
 
 
 def compare(options: Namespace) -> int:
+    from repro.views.comparison import comparison_view
+
     comparison = api.compare(*options.runs, results=options.results)
     if options.json:
         print(exports.as_json({"same": comparison.same, **vars(comparison)}))
     else:
-        terminal.show(terminal.comparison_view(comparison))
+        terminal.show(comparison_view(comparison))
     return 0 if comparison.same else 1
 
 

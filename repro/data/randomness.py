@@ -1,15 +1,15 @@
 """The random generators that a user's code can draw from."""
 
-import io
 import pickle
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
+
+from repro.reach import Walker
 
 Generator = random.Random | np.random.RandomState | np.random.Generator | torch.Generator
 
@@ -21,10 +21,16 @@ def global_random_state() -> tuple[object, ...]:
 
 def generators_in(value: object) -> list[Generator]:
     """The generators of its own that an object reaches through its attributes, closures and globals."""
-    finder = _GeneratorFinder(io.BytesIO())
-    with suppress(Exception):  # what cannot be pickled cannot be searched any further
-        finder.dump(value)
-    return list(finder.found.values())
+    found: dict[int, Generator] = {}
+
+    def note_generator(part: object) -> int | None:
+        if isinstance(part, Generator) and not isinstance(part, random.SystemRandom):
+            found[id(part)] = part
+            return 0
+        return 0 if isinstance(part, np.ndarray | torch.Tensor) else None
+
+    Walker().digest(value, note_generator)
+    return list(found.values())
 
 
 @contextmanager
@@ -66,16 +72,3 @@ def _branch(generator: Generator, seed: int) -> None:
         generator.bit_generator.state = kind(int(generator.integers(2**32)) ^ seed).state
     else:
         generator.manual_seed(int(torch.randint(2**32, (), generator=generator, device=generator.device)) ^ seed)
-
-
-class _GeneratorFinder(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.found: dict[int, Generator] = {}
-
-    def persistent_id(self, value: object) -> int | None:
-        if isinstance(value, Generator) and not isinstance(value, random.SystemRandom):
-            self.found[id(value)] = value
-        elif not isinstance(value, np.ndarray | torch.Tensor):
-            return None
-        return 0

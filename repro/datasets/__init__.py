@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torchvision
 
-from repro.data import Data
+from repro.data.splits import Data
 from repro.errors import ReproError
 from repro.files import cache_folder, write_atomically
 

@@ -23,7 +23,7 @@ class Finding(Struct, frozen=True):
     sure: bool = True  # False for a doubt: the source may do the same
 
 
-class Explanation(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     experiment: str
     keras: str | None
     findings: list[Finding]
@@ -39,9 +39,3 @@ class Explanation(Struct, frozen=True):
         if self.doubts:
             return f"Found nothing in {self.experiment} that surely differs from {against}."
         return f"Found nothing in {self.experiment} that differs from {against}."
-
-    def __repr__(self) -> str:
-        from repro.views.explanation import explanation_view
-        from repro.views.terminal import as_text
-
-        return as_text(explanation_view(self))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec import structs
 
+from repro.data.folder import data_dir
 from repro.diagnosis import evaluation, logits, loss, model, optimizer, samples, weights
-from repro.diagnosis.finding import Explanation, Finding
+from repro.diagnosis.finding import Diagnosis, Finding
 from repro.diagnosis.probe import CPU, Probe
 from repro.errors import ReproError, describe
 from repro.experiment.catalogue import Loaded
 from repro.hardware.arithmetic import repeatable
 from repro.hardware.device import default_threads
-from repro.runs.worker import data_dir
 
 # Among findings of equal effect, this order holds: a cause before its symptom.
 INSPECTIONS = (
@@ -58,7 +58,7 @@ SYMPTOMS = {
 }
 
 
-def inspect_port(loaded: Loaded, folder: Path | None) -> Explanation:
+def inspect_port(loaded: Loaded, folder: Path | None) -> Diagnosis:
     experiment = loaded.experiment
     found = []
     with data_dir(folder), repeatable(CPU, default_threads()), warnings.catch_warnings(action="ignore"):
@@ -71,7 +71,7 @@ def inspect_port(loaded: Loaded, folder: Path | None) -> Explanation:
                 of_fit = [structs.replace(finding, title=f"Fit {number}: {finding.title}") for finding in of_fit]
             found += of_fit
     found.sort(key=lambda finding: finding.effect)
-    return Explanation(
+    return Diagnosis(
         experiment=loaded.name,
         keras=experiment.keras.release if experiment.keras else None,
         findings=[finding for finding in found if finding.sure],

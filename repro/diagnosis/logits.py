@@ -50,7 +50,7 @@ def activation_on_logits(probe: Probe) -> Iterator[Finding]:
         evidence = f"The loss takes logits, which need their whole range, and the model ends in {activation}."
 
     # With from_logits=True, the source's loss takes whatever its model ends in, so the port may be faithful.
-    may_be_copied = getattr(probe.fit.loss, "from_logits", False)
+    may_be_copied = getattr(probe.loss, "from_logits", False)
     if not may_be_copied:
         evidence += " If the source does this too, say so with keras.loss(..., from_logits=True)."
     layer = _sole_use(probe, last)
@@ -64,7 +64,7 @@ def missing_logarithm(probe: Probe) -> Iterator[Finding]:
     if "nll_loss" not in applied or applied & {"log", "log_softmax", "logsumexp"} or largest <= 0:
         return
     last = _last_operation(probe)
-    settings = torch_loss_settings(probe.fit.loss)
+    settings = torch_loss_settings(probe.loss)
     if last and last.name == "softmax":
         fix = last.instruction("call log_softmax in place of softmax")
         layer = _sole_use(probe, last)

@@ -25,11 +25,11 @@ def broadcast_targets(probe: Probe) -> Iterator[Finding]:
     # Outputs that equal the targets show it whatever the weights are.
     perfect = targets.reshape(outputs.shape).float()
     try:
-        aligned = probe.fit.loss(perfect, targets.reshape(outputs.shape)).mean()
+        aligned = probe.loss(perfect, targets.reshape(outputs.shape)).mean()
     except (RuntimeError, IndexError, ValueError):  # this loss is written for the shapes that it gets
         return
     # A loss that is written for these shapes would be the one to broadcast when the targets are reshaped.
-    if probe.fit.loss(perfect, targets).mean() > aligned + 1e-6 * aligned.abs():
+    if probe.loss(perfect, targets).mean() > aligned + 1e-6 * aligned.abs():
         sizes = ", ".join(["-1", *map(str, outputs.shape[1:])])
         yield Finding(
             "broadcast",
@@ -42,7 +42,7 @@ def broadcast_targets(probe: Probe) -> Iterator[Finding]:
 
 
 def summed_loss(probe: Probe) -> Iterator[Finding]:
-    loss, batch_size = probe.fit.loss, min(probe.fit.batch_size, probe.samples)
+    loss, batch_size = probe.loss, min(probe.fit.batch_size, probe.samples)
     once = probe.loss_of(probe.inputs, probe.targets)
     twice = probe.loss_of(torch.cat([probe.inputs] * 2), torch.cat([probe.targets] * 2))
     # The tolerance leaves room for a model that is random in evaluation.
@@ -79,7 +79,7 @@ def other_loss(probe: Probe) -> Iterator[Finding]:
     for metric, (error, torch_loss) in _ERRORS.items():
         if probe.printed(metric) != losses or metric in probe.fit.metrics:
             continue
-        if torch.allclose(probe.fit.loss(outputs, probe.targets), error(outputs, targets), rtol=1e-3):
+        if torch.allclose(probe.loss(outputs, probe.targets), error(outputs, targets), rtol=1e-3):
             continue
         yield Finding(
             "other-loss",
@@ -91,7 +91,7 @@ def other_loss(probe: Probe) -> Iterator[Finding]:
 
 
 def class_weights(probe: Probe) -> Iterator[Finding]:
-    loss = probe.fit.loss
+    loss = probe.loss
     settings = torch_loss_settings(loss)
     if not probe.keras or not isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or settings is None:
         return
@@ -111,7 +111,7 @@ def class_weights(probe: Probe) -> Iterator[Finding]:
 
 
 def other_cross_entropy(probe: Probe) -> Iterator[Finding]:
-    keras, loss = probe.keras, probe.fit.loss
+    keras, loss = probe.keras, probe.loss
     name = _cross_entropy_name(probe)
     if not keras or not name or getattr(loss, "from_logits", False):
         return
@@ -156,7 +156,7 @@ def divergence(probe: Probe) -> Iterator[Finding]:
 
 def _cross_entropy_name(probe: Probe) -> str | None:
     """Keras's name for the port's loss, if that is a cross-entropy with no settings that Keras's would lose."""
-    loss = probe.fit.loss
+    loss = probe.loss
     if isinstance(loss, Loss):
         return loss.name if loss.classifies else None
     if torch_loss_settings(loss) != {}:

@@ -13,17 +13,19 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from repro.data import Split, Splits
+from repro.data.batch import Batch
+from repro.data.sources import Source
 from repro.diagnosis.construction import Construction
 from repro.diagnosis.fixes import layer_paths
 from repro.diagnosis.trace import Trace, trace
 from repro.errors import ReproError
-from repro.experiment.description import Experiment, Fit
+from repro.experiment.description import Experiment
+from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.interface import Keras
 from repro.measurements import Hyperparameters, Structure
-from repro.runs.worker import load_data
-from repro.training.step import Step
+from repro.training.assembly import Assembly, Conditions
+from repro.training.loop import load_data, train_fit
 from repro.training.structure import structure_of
 
 MOST_SAMPLES = 64
@@ -40,7 +42,8 @@ class Probe:
         self.number = number  # of the fit, from 1
         self.fit = experiment.fits[number - 1]
         self.keras = experiment.keras
-        self._data: Splits = load_data(self.fit, CPU)
+        self.loss = self.fit.losses[0]
+        self._data = load_data(self.fit, CPU)
 
     # What the source says
 
@@ -74,7 +77,7 @@ class Probe:
 
     @property
     def samples(self) -> int:
-        return len(self._data.train)
+        return self._data.train.rows or 0
 
     @property
     def steps_per_epoch(self) -> int:
@@ -82,12 +85,12 @@ class Probe:
 
     @property
     def validation_samples(self) -> int:
-        return len(self._data.val) if self._data.val else 0
+        return (self._data.val.rows or 0) if self._data.val else 0
 
     def samples_with(self, validation_split: float) -> int | None:
         """How many samples the port would train on. None if its data cannot be split so."""
         try:
-            return len(load_data(replace(self.fit, validation_split=validation_split), CPU).train)
+            return load_data(replace(self.fit, validation_split=validation_split), CPU).train.rows
         except ReproError:
             return None
 
@@ -101,7 +104,7 @@ class Probe:
     @property
     def _batch_size(self) -> int:
         """Of the batch that is probed. Large samples come no more at a time than in training, to spare memory."""
-        affordable = SMALL_BATCH_VALUES // self._data.train.inputs[0].numel()
+        affordable = SMALL_BATCH_VALUES // self._data.train.preview.tensors()[0][0].numel()
         return min(max(affordable, self.fit.batch_size, FEWEST_SAMPLES), MOST_SAMPLES)
 
     @cached_property
@@ -146,7 +149,7 @@ class Probe:
 
     @cached_property
     def structure(self) -> Structure:
-        return structure_of(self._untrained, self._data)
+        return structure_of(self._untrained)
 
     @cached_property
     def outputs(self) -> Tensor:
@@ -155,7 +158,7 @@ class Probe:
     @cached_property
     def model_trace(self) -> Trace:
         """One pass in evaluation mode."""
-        inputs = self._untrained.scaled(self.inputs)
+        inputs = self._untrained.network.prepared(self.inputs)
         model = self.model.eval()
         with torch.no_grad():
             return trace(lambda: model(inputs))
@@ -163,14 +166,14 @@ class Probe:
     @cached_property
     def loss_trace(self) -> Trace:
         outputs, targets = self.outputs_of(self.inputs), self.targets
-        return trace(lambda: self.fit.loss(outputs, targets))
+        return trace(lambda: self.loss(outputs, targets))
 
     def outputs_of(self, inputs: Tensor) -> Tensor:
-        return self._untrained.outputs(inputs)
+        return _predict(self._untrained, inputs)
 
     def loss_of(self, inputs: Tensor, targets: Tensor) -> float:
         """Without the penalty. The model runs first, since a loss may read what the last pass left behind."""
-        return self.fit.loss(self.outputs_of(inputs), targets).mean().item()
+        return self.loss(self.outputs_of(inputs), targets).mean().item()
 
     def model_of_seed(self, seed: int) -> nn.Module:
         return self._build(self.fit, seed).model
@@ -183,7 +186,7 @@ class Probe:
         if change:
             change(step.model)
         seed_everything(seed)
-        return step.outputs(inputs)
+        return _predict(step, inputs)
 
     @cached_property
     def first_layer_inputs(self) -> Tensor | None:
@@ -207,7 +210,7 @@ class Probe:
             return []
         step = self._build(self.fit)
         step.model.train()
-        loss, _ = step.score(self.inputs, self.targets)
+        loss = step.step.forward(Batch(self.inputs, self.targets), training=True)[1][0]
         if loss.requires_grad:
             loss.backward()
         weights = step.model.named_parameters()
@@ -231,34 +234,40 @@ class Probe:
         return sum(losses) / len(losses)
 
     def _train(self, fit: Fit, steps: int, lr: float | None = None) -> list[float]:
-        step = self._build(fit, lr=lr)
-        step.model.train()
-        train = self._data.train
-        batches = torch.randperm(len(train)).split(fit.batch_size)
-        losses = []
-        for number in range(steps):
-            rows = batches[number % len(batches)]
-            losses.append(step(train.inputs[rows], train.targets[rows])[0].item())
-        return losses
+        short = replace(
+            fit, initial_epoch=0, callbacks=(), schedule=None, epochs=1, steps_per_epoch=steps, watch={}, predict=None
+        )
+        data = replace(self._data, val=None, test=None)
+        trained = train_fit(short, data, 0, Conditions(checks_labels=False, lr=lr, keras=Keras("2.15")))
+        return list(trained.last_epoch.of_batches("loss").tolist())
 
     @property
-    def _untrained(self) -> Step:
+    def _untrained(self) -> Assembly:
         return self._watched_build[0]
 
     @cached_property
-    def _watched_build(self) -> tuple[Step, Construction]:
+    def _watched_build(self) -> tuple[Assembly, Construction]:
         construction = Construction()
         with construction.watching():
             return self._build(self.fit), construction
 
-    def _build(self, fit: Fit, seed: int = 0, lr: float | None = None) -> Step:
-        seed_everything(seed)
-        step = Step(fit, self._data.train, lr=lr)
-        step.outputs(self.inputs[:2])  # gives lazy layers their weights
-        return step
+    def _build(self, fit: Fit, seed: int = 0) -> Assembly:
+        return Assembly(fit, self._data, seed, Conditions(keras=self.keras))
 
 
-def _spaced_rows(split: Split, count: int) -> tuple[Tensor, Tensor]:
+def _predict(assembly: Assembly, inputs: Tensor) -> Tensor:
+    """In one batch, since it may matter which samples share one."""
+    assembly.model.eval()
+    with torch.no_grad():
+        outputs = assembly.network(inputs.clone())
+    assert isinstance(outputs, Tensor)
+    return outputs
+
+
+def _spaced_rows(source: Source, count: int) -> tuple[Tensor, Tensor]:
     """Rows from all over the split, since it may be sorted by class."""
-    rows = torch.linspace(0, len(split) - 1, min(count, len(split)), dtype=torch.float64).round().long()
-    return split.inputs[rows], split.targets[rows]
+    available = len(source.preview)
+    rows = torch.linspace(0, available - 1, min(count, available), dtype=torch.float64).round().long()
+    samples = source.preview.take(rows)
+    assert isinstance(samples.inputs, Tensor) and isinstance(samples.targets, Tensor)
+    return samples.inputs, samples.targets

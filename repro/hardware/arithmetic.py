@@ -25,12 +25,20 @@ def seed_everything(seed: int) -> None:
 
 
 @contextmanager
-def repeatable(device: torch.device, threads: int) -> Iterator[None]:
-    """True float32 and deterministic kernels. The caller's settings and random state come back afterwards."""
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    """Afterwards, Python's, NumPy's and torch's generators are where they were."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        yield
+
+
+@contextmanager
+def repeatable(device: torch.device, threads: int) -> Iterator[None]:
+    """True float32 and deterministic kernels. The caller's settings and random state come back afterwards."""
+    with ExitStack() as undo:
+        undo.enter_context(keeping_random_state(device))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.enter_context(flushing_denormals(threads))

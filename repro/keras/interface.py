@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from repro.errors import ReproError, unknown
-from repro.keras import initializers, layers, losses, optimizers
+from repro.keras import callbacks, initializers, layers, losses, metrics, optimizers
 from repro.keras.releases import Family, family_of
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -18,6 +18,9 @@ class Keras:
     """A release, such as "2.1", "tf-2.0", "2.15" or "3". Others map to the family that they belong to."""
 
     release: str
+
+    callbacks = callbacks
+    metrics = metrics
 
     def __post_init__(self) -> None:
         if not isinstance(self.release, str):  # the number 2.10 is 2.1

@@ -1,68 +1,139 @@
-"""The metrics that need no definition from the user."""
+"""Keras's metrics, and the base class for your own.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+A metric keeps its state as means over the samples: `measure` gives those of one batch, training averages them over the
+epoch, and `result` turns the averages into the number that Keras prints. So a metric also runs on the fast path.
+"""
 
-from torch import Tensor, nn
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
-from repro.experiment.description import Fit, Score
-from repro.keras.losses import Loss, shaped_like
-from repro.keras.releases import Family
+import torch
+from torch import Tensor
 
+from repro.errors import unknown
+from repro.keras.losses import by_sample, shaped_like
+from repro.keras.outputs import OutputKind
 
-@dataclass(frozen=True)
-class Accuracy:
-    """Keras's `accuracy`, whose meaning follows from the loss and the shapes."""
-
-    loss: Score
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        predicted, true = self.classes(outputs, targets)
-        return (predicted == true).float().mean()
-
-    def classes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The predicted and the true class of each sample."""
-        loss = self.loss
-        keras = loss if isinstance(loss, Loss) else None
-        binary = isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) or (
-            keras and keras.name == "binary_crossentropy" and keras.keras.family in (Family.KERAS_2_1, Family.TF_2_0)
-        )
-        axis = -1 if keras else 1
-        if binary or outputs.dim() == 1 or outputs.shape[axis] == 1:
-            # Keras compares what the model gives with 0.5, even if that is a logit.
-            logits = isinstance(loss, nn.BCEWithLogitsLoss) or (keras and keras.classifies and not keras.from_logits)
-            return (outputs > (0 if logits else 0.5)).long(), shaped_like(outputs, targets).long()
-        predicted = outputs.argmax(axis)
-        return predicted, targets.argmax(axis) if targets.shape == outputs.shape else targets.reshape(predicted.shape)
+Score = Callable[[Tensor, Tensor], Tensor]  # of (outputs, targets): one value for each sample, or their mean
 
 
-def classifies(loss: Score) -> bool:
-    if isinstance(loss, Loss):
-        return loss.classifies
-    return isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss | nn.BCELoss | nn.BCEWithLogitsLoss)
+class Metric(ABC):
+    """A metric that is no plain mean over the samples.
+
+    class Dice(keras.metrics.Metric):
+        name = "dice"
+
+        def measure(self, predictions, targets, weights):
+            return torch.stack([(predictions * targets).mean(), (predictions + targets).mean()])
+
+        def result(self, means):
+            overlap, total = means
+            return 2 * overlap / total
+    """
+
+    name: str
+
+    @abstractmethod
+    def measure(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """The means over one batch of all that the metric is computed from.
+
+        `predictions` are what the Keras model gives, with its last softmax or sigmoid. `weights` has one weight for
+        each sample if the metric is among `weighted_metrics`, and is None otherwise.
+        """
+
+    @abstractmethod
+    def result(self, means: Tensor) -> Tensor:
+        """The metric, from the averages of what `measure` gives. Each average is a vector, with one value a batch."""
+
+    def measure_outputs(self, kind: OutputKind, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """As `measure`, from what the port's model gives."""
+        return self.measure(kind.predictions(outputs), targets, weights)
 
 
-def metrics_of(fit: Fit, wanted: Collection[str]) -> dict[str, Score]:
-    known: dict[str, Score] = {"accuracy": Accuracy(fit.loss), "mae": _absolute, "mse": _squared, "rmse": _squared}
-    wanted = {*wanted, *(["accuracy"] if classifies(fit.loss) else [])}
-    return {name: score for name, score in known.items() if name in wanted} | dict(fit.metrics)
+class Mean(Metric):
+    """The mean over the samples of a function of `(outputs, targets)`."""
+
+    def __init__(self, score: Score, name: str) -> None:
+        self.score = score
+        self.name = name
+
+    def measure(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        return _mean(torch.as_tensor(self.score(predictions, targets), device=targets.device), weights)
+
+    def result(self, means: Tensor) -> Tensor:
+        if len(means) == 1:
+            return means[0]
+        weighted_values, weights = means
+        return torch.where(weights == 0, 0, weighted_values / weights)
 
 
-def takes_root(name: str, score: Score) -> bool:
-    """RMSE is the root of the epoch's mean, and not a mean of the batches' roots."""
-    return name == "rmse" and score is _squared
+class OfOutputs(Mean):
+    """A user's function, which gets the outputs of the port's model as they are."""
+
+    def measure_outputs(self, kind: OutputKind, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        return self.measure(outputs, targets, weights)
 
 
-def is_sample_mean(score: Score) -> bool:
-    """Whether its mean over a data set is known not to depend on the batch size."""
-    stock = type(score).__module__ == nn.MSELoss.__module__ and getattr(score, "weight", None) is None
-    own = isinstance(score, Loss | Accuracy) or score in (_absolute, _squared)
-    return own or (stock and getattr(score, "reduction", None) == "mean" and not isinstance(score, nn.MSELoss))
+class Accuracy(Mean):
+    """Keras's `"accuracy"`, whose meaning follows from the loss and the shapes."""
+
+    def __init__(self, name: str = "accuracy") -> None:
+        super().__init__(torch.eq, name)
+
+    def measure_outputs(self, kind: OutputKind, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        predicted, true = kind.classes(outputs, targets)
+        return self.measure(predicted, true, weights)
 
 
-def _absolute(outputs: Tensor, targets: Tensor) -> Tensor:
-    return (outputs - shaped_like(outputs, targets)).abs().mean()
+class MeanAbsoluteError(Mean):
+    """The mean of `|prediction - target|`."""
+
+    def __init__(self, name: str = "mae") -> None:
+        super().__init__(_absolute_errors, name)
 
 
-def _squared(outputs: Tensor, targets: Tensor) -> Tensor:
-    return (outputs - shaped_like(outputs, targets)).square().mean()
+class MeanSquaredError(Mean):
+    """The mean of `(prediction - target)²`."""
+
+    def __init__(self, name: str = "mse") -> None:
+        super().__init__(_squared_errors, name)
+
+
+class RootMeanSquaredError(Mean):
+    """The root of the epoch's mean squared error, which is not the mean of the batches' roots."""
+
+    def __init__(self, name: str = "rmse") -> None:
+        super().__init__(_squared_errors, name)
+
+    def result(self, means: Tensor) -> Tensor:
+        return super().result(means).sqrt()
+
+
+# The metrics that a name is enough for.
+BY_NAME: dict[str, Callable[[str], Metric]] = {
+    "accuracy": Accuracy,
+    "mae": MeanAbsoluteError,
+    "mse": MeanSquaredError,
+    "rmse": RootMeanSquaredError,
+}
+
+
+def metric_named(name: str) -> Metric:
+    if name not in BY_NAME:
+        raise unknown("metric", name, BY_NAME)
+    return BY_NAME[name](name)
+
+
+def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    if weights is None:
+        return values.float().mean() if values.dim() else values.float()
+    values, weights = torch.broadcast_tensors(values.float(), by_sample(weights, values))
+    return torch.stack([(values * weights).mean(), weights.mean()])
+
+
+def _absolute_errors(predictions: Tensor, targets: Tensor) -> Tensor:
+    return (predictions - shaped_like(predictions, targets)).abs()
+
+
+def _squared_errors(predictions: Tensor, targets: Tensor) -> Tensor:
+    return (predictions - shaped_like(predictions, targets)).square()

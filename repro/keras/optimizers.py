@@ -136,3 +136,16 @@ def _keep_velocity(optimizer: optim.Optimizer, *_: object) -> None:
 
 def _trained(optimizer: optim.Optimizer) -> list[torch.Tensor]:
     return [weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None]
+
+
+def learning_rate_of(optimizer: optim.Optimizer) -> float:
+    return float(optimizer.param_groups[0]["lr"])
+
+
+def set_learning_rate(optimizer: optim.Optimizer, rate: float, only: dict[str, Any] | None = None) -> None:
+    """For every group of weights, or `only` one. A tensor is changed in place, since a compiled step reads it."""
+    for group in [only] if only else optimizer.param_groups:
+        if isinstance(group["lr"], torch.Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate

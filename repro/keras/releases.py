@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import get_args
+from typing import Literal, get_args
 
 from repro.errors import ReproError
 from repro.measurements import Reading
@@ -54,6 +54,19 @@ def shuffles_once(release: str) -> bool | None:
     if family_of(release) is not Family.KERAS_3:
         return False
     return None if tensorflow or minor is None or minor > 16 else minor == 16
+
+
+def default_shuffle(release: str, seed: int) -> Literal[True, "once"]:
+    """Where the release leaves open how the source shuffled, the seeds take turns, and so cover both ways."""
+    once = shuffles_once(release)
+    if once is None:
+        once = seed % 2 == 1
+    return "once" if once else True
+
+
+def epoch_crosses_passes(release: str) -> bool:
+    """Whether an epoch of `steps_per_epoch` goes on into the next pass when the data runs out. Keras 3 ends it."""
+    return family_of(release) is not Family.KERAS_3
 
 
 def _parse(release: str) -> tuple[bool, int | None, int | None, int | None]:

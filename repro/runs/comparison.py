@@ -10,7 +10,7 @@ from repro.verdict.movement import Movement, movements, vanished_metrics
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class StoredComparison:
     before: str
     after: str
     movements: list[Movement]
@@ -25,13 +25,8 @@ class Comparison:
             return False
         return all(movement.status == "same" for movement in self.movements)
 
-    def __repr__(self) -> str:
-        from repro.views.terminal import as_text, comparison_view
 
-        return as_text(comparison_view(self))
-
-
-def compare_runs(before: StoredRun, after: StoredRun) -> Comparison:
+def compare_runs(before: StoredRun, after: StoredRun) -> StoredComparison:
     names = {outcome.name for outcome in after.experiments}
     pairs = [(outcome, after[outcome.name]) for outcome in before.experiments if outcome.name in names]
     if len(before.experiments) == len(after.experiments) == 1:  # perhaps an edited copy under another name
@@ -51,7 +46,7 @@ def compare_runs(before: StoredRun, after: StoredRun) -> Comparison:
     for earlier, later in pairs:
         if earlier.name not in unfinished:
             vanished += [f"{earlier.name} {final.label}" for final in vanished_metrics(earlier, later)]
-    return Comparison(before.id, after.id, movements(pairs), differences, unfinished, vanished)
+    return StoredComparison(before.id, after.id, movements(pairs), differences, unfinished, vanished)
 
 
 def _circumstances(run: StoredRun, shared: dict[str, str]) -> dict[str, str]:

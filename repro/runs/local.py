@@ -46,11 +46,13 @@ class LocalWorkers:
 
     def __init__(self, jobs: list[Job]) -> None:
         self._processes = []
+        environment = {"PYTHONHASHSEED": "0", **os.environ}  # so that all workers list a set of words in one order
         for index, job in enumerate(jobs):
             if job.device == "cuda":
                 job = replace(job, device=f"cuda:{index % torch.cuda.device_count()}")
             # What an experiment prints goes to standard error, and so stays out of --json.
-            process = subprocess.Popen([sys.executable, "-P", "-c", _START], stdin=subprocess.PIPE, stdout=2)
+            command = [sys.executable, "-P", "-c", _START]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment)
             self._processes.append((process, pickle.dumps(job.module_path) + pickle.dumps(job)))
         for process, message in self._processes:
             assert process.stdin

@@ -15,10 +15,11 @@ import msgspec
 import torch
 
 import repro
+from repro.data.folder import data_dir
 from repro.errors import ReproError, describe, option
 from repro.experiment import catalogue
 from repro.experiment.catalogue import Loaded
-from repro.experiment.description import Fit
+from repro.experiment.fit import Fit
 from repro.experiment.loading.neighbours import Neighbours
 from repro.files import write_atomically, write_json
 from repro.hardware.arithmetic import repeatable
@@ -27,7 +28,7 @@ from repro.runs.settings import Settings, Slurm
 from repro.runs.slurm import require_slurm
 from repro.runs.spreads import check_can_save_spread
 from repro.runs.store import BUILT_IN, IN_MEMORY, Entry, Folder, Record
-from repro.runs.worker import data_dir, load_data
+from repro.training.seeds import load_all_data
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _changes(item: Loaded, settings: Settings) -> list[str]:
         with catalogue.running(item.experiment):
             own_values["lr"] = {_rate(fit) for fit in fits}
     if settings.epochs is not None:
-        own_values["epochs"] = {fit.epochs for fit in fits}
+        own_values["epochs"] = {fit.epochs - fit.initial_epoch for fit in fits}
     if settings.batch_size is not None:
         own_values["batch_size"] = {fit.batch_size for fit in fits}
     changes = []
@@ -240,7 +241,7 @@ def _data_checksums(plan: Plan, entry: Entry) -> list[str]:
     cpu = torch.device("cpu")
     with catalogue.running(experiment), data_dir(plan.data_dir), repeatable(cpu, plan.record.settings.threads):
         try:
-            return [load_data(fit, cpu).checksum for fit in experiment.fits]
+            return [data.checksum for data in load_all_data(experiment, cpu)]
         except Exception as error:
             raise ReproError(describe(error)) from error
 

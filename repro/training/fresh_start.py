@@ -15,6 +15,7 @@ def restored_afterwards(model: nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
         for layer in model.modules():
             undo.callback(vars(layer).update, dict(vars(layer)))
+            undo.callback(vars(layer).pop, "stop_training", None)
         for tensor in (*model.parameters(), *model.buffers()):
             if not nn.parameter.is_lazy(tensor):
                 undo.callback(_restore, tensor, tensor.detach().clone(), tensor.requires_grad)

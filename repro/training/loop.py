@@ -1,45 +1,138 @@
 """The training loop."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from repro.accelerate import Stepper
-from repro.data import Splits
+from repro.data.sources import Stretch
+from repro.data.splits import Splits
+from repro.experiment.fit import Fit
+from repro.hardware.arithmetic import seed_everything
+from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, acts_on_batches
 from repro.measurements import FitMeasurements, Pace
-from repro.training.recorder import Recorder
-from repro.training.step import Step
+from repro.training.assembly import Assembly, Conditions
+from repro.training.recorder import Recorder, Wanted
+from repro.training.tally import Tally
 
-# Samples are gathered in stretches of several batches, and progress is reported between them.
-SAMPLES_IN_A_STRETCH = 2000
-BYTES_IN_A_STRETCH = 2**25
+Progress = Callable[[float], None]  # hears which share of the work is done
 
 
-def train(step: Step, data: Splits, recorder: Recorder, pace: Pace, report: Callable[[float], None]) -> FitMeasurements:
-    """Train `step`'s model for all its epochs. `report` hears which share of them is done."""
-    fit, split = step.fit, data.train
-    size = min(fit.batch_size, len(split))
-    stepper = Stepper(step, size, fit.epochs * math.ceil(len(split) / size), pace)
-    sample_bytes = split.inputs[0].nbytes + split.targets[0].nbytes
-    stretch = size * math.ceil(min(SAMPLES_IN_A_STRETCH, BYTES_IN_A_STRETCH / sample_bytes) / size)
-    order = torch.arange(len(split))
-    for epoch in range(1, fit.epochs + 1):
-        if fit.schedule:
-            for group in step.optimizer.param_groups:
-                group["lr"] = float(fit.schedule(epoch - 1, group["lr"]))
-        recorder.before_epoch(epoch)
-        split = split.read_again()
-        # Shuffling a single batch would only add rounding noise.
-        if size < len(split) and (epoch == 1 if fit.shuffle == "once" else fit.shuffle):
-            order = torch.randperm(len(split))
-        step.model.train()
-        stepper.begin_epoch(epoch)
-        rows = []
-        for done, indices in enumerate(order.to(split.inputs.device).split(stretch)):
-            report((epoch - 1 + done * stretch / len(split)) / fit.epochs)
-            rows.append(stepper.run([split.inputs.index_select(0, indices), split.targets.index_select(0, indices)]))
-        recorder.after_epoch(epoch, torch.cat(rows))
-    measured = recorder.after_training()
-    measured.path, measured.note = stepper.path, stepper.note
-    return measured
+@dataclass(frozen=True)
+class Trained:
+    assembly: Assembly
+    measured: FitMeasurements
+    last_epoch: Tally
+
+
+def load_data(fit: Fit, device: torch.device) -> Splits:
+    seed_everything(0)  # data that is drawn at random is then the same for each seed and worker
+    return Splits.of(fit.data, device, fit.validation_split, fit.sample_weight)
+
+
+def train_fit(
+    fit: Fit,
+    data: Splits,
+    seed: int,
+    conditions: Conditions,
+    *,
+    callbacks: Sequence[Callback] = (),
+    previous: Assembly | None = None,
+    wanted: Wanted | None = None,
+    pace: Pace = "eager",
+    progress: Progress = lambda _: None,
+) -> Trained:
+    """Build a fit, or go on from `previous`, and train it. `callbacks` come before the fit's own."""
+    assembly = Assembly(fit, data, seed, conditions, previous)
+    assembly.check_labels()
+    schedule = [LearningRateScheduler(fit.schedule)] if fit.schedule else []
+    with assembly.rules.in_force():
+        recorder = Recorder(assembly, wanted or Wanted())
+        return _Loop(assembly, recorder, [*callbacks, *schedule, *fit.callbacks], pace, progress).run()
+
+
+class _Loop:
+    def __init__(
+        self, assembly: Assembly, recorder: Recorder, callbacks: list[Callback], pace: Pace, progress: Progress
+    ) -> None:
+        self._assembly = assembly
+        self._recorder = recorder
+        self._callbacks = callbacks
+        self._batch_callbacks = [callback for callback in callbacks if acts_on_batches(callback)]
+        self._progress = progress
+        self._steps_in_epoch = assembly.feed.steps
+        self._stepper = Stepper(assembly.step, len(assembly.epochs) * (self._steps_in_epoch or 0), pace)
+        if self._batch_callbacks:
+            self._stepper.stay_eager("a callback acts on each batch")
+        for callback in callbacks:
+            callback.model = assembly.model
+            callback.optimizer = assembly.optimizer
+            callback.keras = assembly.keras
+            callback.params = {"epochs": assembly.epochs.stop, "steps": self._steps_in_epoch}
+
+    def run(self) -> Trained:
+        vars(self._assembly.model)["stop_training"] = False
+        for callback in self._callbacks:
+            callback.on_train_begin({})
+        for epoch in self._assembly.epochs:
+            tally, logs = self._run_epoch(epoch)
+            if self._is_stopped():
+                break
+        for callback in self._callbacks:
+            callback.on_train_end(logs)
+        measured = self._recorder.after_training()
+        measured.path = self._stepper.path
+        measured.note = self._stepper.note
+        return Trained(self._assembly, measured, tally)
+
+    def _run_epoch(self, epoch: int) -> tuple[Tally, Logs]:
+        assembly = self._assembly
+        self._recorder.before_epoch(epoch + 1)
+        for callback in self._callbacks:
+            callback.on_epoch_begin(epoch, {})
+        self._switch_to_training()
+        self._stepper.begin_epoch(epoch + 1)
+        tally = Tally(assembly.objective)
+        for stretch in assembly.feed.epoch():
+            share_of_epoch = tally.steps / self._steps_in_epoch if self._steps_in_epoch else 0
+            self._progress((epoch - assembly.epochs.start + share_of_epoch) / len(assembly.epochs))
+            if self._batch_callbacks:
+                self._run_batch_by_batch(stretch, tally)
+            else:
+                self._run_stretch(stretch, tally)
+            if self._is_stopped():
+                break
+        logs = self._recorder.after_epoch(epoch + 1, tally)
+        for callback in self._callbacks:
+            callback.on_epoch_end(epoch, logs)
+        self._recorder.after_callbacks(logs)
+        return tally, logs
+
+    def _run_stretch(self, stretch: Stretch, tally: Tally) -> None:
+        tally.add(stretch, self._stepper.run(stretch.samples.tensors(), stretch.batch_size))
+
+    def _run_batch_by_batch(self, stretch: Stretch, tally: Tally) -> None:
+        for batch in _single_batches(stretch):
+            for callback in self._batch_callbacks:
+                callback.on_train_batch_begin(tally.steps, {})
+            if not self._assembly.model.training:  # a callback has evaluated the model
+                self._switch_to_training()
+            self._run_stretch(batch, tally)
+            for callback in self._batch_callbacks:
+                callback.on_train_batch_end(tally.steps - 1, tally.latest())
+            if self._is_stopped():
+                return
+
+    def _switch_to_training(self) -> None:
+        self._assembly.model.train()
+        self._assembly.rules.after_switch_to_training()
+
+    def _is_stopped(self) -> bool:
+        return bool(self._assembly.model.stop_training)
+
+
+def _single_batches(stretch: Stretch) -> Iterator[Stretch]:
+    size = stretch.batch_size
+    for start in range(0, len(stretch.samples), size):
+        yield Stretch(stretch.samples[start : start + size], size)

@@ -4,93 +4,120 @@ import io
 
 import PIL.Image
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from repro.data import Split, Splits
-from repro.keras.metrics import Accuracy
+from repro.data.batch import Batch
 from repro.measurements import FitMeasurements, Image, Pictures
-from repro.training.step import Step
+from repro.training.assembly import Assembly
 
 MOST_CLASSES = 30
 MOST_ROWS = 10_000
 MOST_POINTS = 300
+POINTS_ON_A_LINE = 60
+LARGEST_WEIGHT = 1e15  # a diverging weight would overflow the cost
 IMAGES = 12
 IMAGE_SIDE = 64
 
 
-def only_weight(step: Step) -> float | None:
+def only_weight(model: nn.Module) -> float | None:
     """The weight of a model that has just one."""
-    weights = list(step.model.parameters())
-    return weights[0].item() if sum(weight.numel() for weight in weights) == 1 else None
+    weights = list(model.parameters())
+    if sum(weight.numel() for weight in weights) != 1:
+        return None
+    return weights[0].item()
 
 
-def pictures_of(step: Step, data: Splits, measured: FitMeasurements, start: float | None) -> Pictures:
-    """`start` is what `only_weight` gave before training."""
+def pictures_of(assembly: Assembly, measured: FitMeasurements, first_weight: float | None) -> Pictures:
+    """`first_weight` is what `only_weight` gave before training."""
     pictures = Pictures()
-    accuracy = step.metrics.get("accuracy")
-    if isinstance(accuracy, Accuracy):
-        _classifier(pictures, step, data, accuracy)
-    elif data.train.targets[0].numel() == 1:
-        _regression(pictures, step, data.train.rows(0, MOST_POINTS))
+    example = assembly.example
+    outputs = assembly.network.predict(example.inputs)
+    if not all(isinstance(values, Tensor) for values in (example.inputs, example.targets, outputs)):
+        return pictures
+    assert isinstance(outputs, Tensor)
+    if "accuracy" in assembly.objective.names:
+        if outputs[0].squeeze().dim() <= 1:  # and not a class for each pixel or word
+            _draw_classifier(pictures, assembly)
+    elif outputs[0].numel() == 1:
+        _draw_regression(pictures, assembly)
     for name in measured.watched:
-        if start is not None and measured.curves[name][-1] == only_weight(step):
-            _descent(pictures, step, data.train, [start, *measured.curves[name][:MOST_POINTS]])
+        weights = measured.curves[name]
+        if first_weight is not None and weights[-1] == only_weight(assembly.model):
+            _draw_descent(pictures, assembly, [first_weight, *weights[:MOST_POINTS]])
     return pictures
 
 
-def _classifier(pictures: Pictures, step: Step, data: Splits, accuracy: Accuracy) -> None:
-    split = (data.test or data.train).rows(0, MOST_ROWS)
-    if step.outputs(split.inputs[:2])[0].squeeze().dim() > 1:
-        return  # a class for each pixel or word, whose outputs could fill the memory
-    outputs = step.outputs(split.inputs)
+def _tensors(assembly: Assembly, samples: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The inputs, the targets and the outputs."""
+    outputs = assembly.network.predict(samples.inputs)
+    assert isinstance(samples.inputs, Tensor) and isinstance(samples.targets, Tensor) and isinstance(outputs, Tensor)
+    return samples.inputs, samples.targets, outputs
+
+
+def _draw_classifier(pictures: Pictures, assembly: Assembly) -> None:
+    data = assembly.data
+    kind = assembly.objective.heads[0].kind
+    source = data.test or data.train
+    inputs, targets, outputs = _tensors(assembly, source.preview[:MOST_ROWS])
     count = max(outputs[0].numel(), 2)
-    predicted, true = (classes.flatten().long().cpu() for classes in accuracy.classes(outputs, split.targets))
-    if len(true) != len(split) or true.min() < 0 or true.max() >= count:
+    predicted, true = (classes.flatten().long().cpu() for classes in kind.classes(outputs, targets))
+    if len(true) != len(inputs) or true.min() < 0 or true.max() >= count:
         return  # not one class for each sample
-    pictures.classes = [str(name) for name in (data.classes if len(data.classes) == count else range(count))]
-    if count <= MOST_CLASSES:
+    names = data.classes if len(data.classes) == count else range(count)
+    pictures.classes = [str(name) for name in names]
+    if count <= MOST_CLASSES and source.is_in_memory:
         pictures.confusion = torch.bincount(true * count + predicted, minlength=count**2).view(count, count).tolist()
-    if not _are_images(split.inputs):
+    if not _are_images(inputs):
         return
-    first = data.train.rows(0, IMAGES)
-    labels = accuracy.classes(step.outputs(first.inputs), first.targets)[1].flatten()
-    pictures.samples = [Image(_png(image), index, int(labels[index])) for index, image in enumerate(first.inputs)]
-    scores = outputs.flatten(1).cpu() if outputs.dim() > 1 else outputs[:, None].cpu()
-    sureness = scores.amax(1) - scores[range(len(true)), true] if scores.shape[1] > 1 else scores[:, 0].abs()
-    worst = [index for index in sureness.argsort(descending=True).tolist() if predicted[index] != true[index]]
-    pictures.mistakes = [Image(_png(split.inputs[i]), i, int(true[i]), int(predicted[i])) for i in worst[:IMAGES]]
+
+    images, first_targets, first_outputs = _tensors(assembly, data.train.preview[:IMAGES])
+    labels = kind.classes(first_outputs, first_targets)[1].flatten()
+    pictures.samples = [Image(_png(image), index, int(labels[index])) for index, image in enumerate(images)]
+    most_confident_first = _confidence_in_mistake(outputs, true).argsort(descending=True).tolist()
+    worst = [index for index in most_confident_first if predicted[index] != true[index]][:IMAGES]
+    pictures.mistakes = [Image(_png(inputs[index]), index, int(true[index]), int(predicted[index])) for index in worst]
 
 
-def _regression(pictures: Pictures, step: Step, split: Split) -> None:
-    outputs = step.outputs(split.inputs)
-    if outputs[0].numel() != 1:
+def _confidence_in_mistake(outputs: Tensor, true: Tensor) -> Tensor:
+    scores = outputs.reshape(len(outputs), -1).cpu()
+    if scores.shape[1] == 1:
+        return scores[:, 0].abs()
+    return scores.amax(1) - scores[range(len(true)), true]
+
+
+def _draw_regression(pictures: Pictures, assembly: Assembly) -> None:
+    inputs, targets, outputs = _tensors(assembly, assembly.data.train.preview[:MOST_POINTS])
+    if targets[0].numel() != 1:
         return
-    if split.inputs[0].numel() > 1 or not split.inputs.is_floating_point():
-        pictures.data = _pairs(split.targets, outputs)
+    if inputs[0].numel() > 1 or not inputs.is_floating_point():
+        pictures.data = _pairs(targets, outputs)
         return
-    grid = torch.linspace(split.inputs.min(), split.inputs.max(), 60).to(split.inputs)
-    pictures.data = _pairs(split.inputs, split.targets)
-    pictures.line = _pairs(grid, step.outputs(grid.view(-1, *split.inputs.shape[1:])))
+    grid = torch.linspace(inputs.min(), inputs.max(), POINTS_ON_A_LINE).to(inputs).view(-1, *inputs.shape[1:])
+    pictures.data = _pairs(inputs, targets)
+    pictures.line = _pairs(grid, _tensors(assembly, Batch(grid, grid))[2])
 
 
-def _descent(pictures: Pictures, step: Step, split: Split, path: list[float]) -> None:
-    (weight,) = step.model.parameters()
+def _draw_descent(pictures: Pictures, assembly: Assembly, path: list[float]) -> None:
+    (weight,) = assembly.model.parameters()
     trained = weight.item()
 
     def cost(value: float) -> tuple[float, float]:
         weight.data.fill_(value)
-        return value, step.evaluate(split)["loss"]
+        with torch.no_grad():
+            return value, assembly.step.measure(assembly.data.train.preview.map(torch.clone))[0].item()
 
-    path = [value for value in path if abs(value) < 1e15]  # a diverging weight would overflow the cost
+    path = [value for value in path if abs(value) < LARGEST_WEIGHT]
     margin = (max(path) - min(path)) / 4
-    pictures.cost = [cost(value) for value in torch.linspace(min(path) - margin, max(path) + margin, 60).tolist()]
+    grid = torch.linspace(min(path) - margin, max(path) + margin, POINTS_ON_A_LINE)
+    pictures.cost = [cost(value) for value in grid.tolist()]
     pictures.descent = [cost(value) for value in path]
     weight.data.fill_(trained)
 
 
 def _are_images(inputs: Tensor) -> bool:
-    planes = inputs.dim() == 3 and inputs.shape[1] == inputs.shape[2]  # other 3-D inputs are likely sequences
-    return (planes or (inputs.dim() == 4 and inputs.shape[1] in (1, 3))) and min(inputs.shape[-2:]) >= 4
+    are_planes = inputs.dim() == 3 and inputs.shape[1] == inputs.shape[2]  # other 3-D inputs are likely sequences
+    have_channels = inputs.dim() == 4 and inputs.shape[1] in (1, 3)
+    return (are_planes or have_channels) and min(inputs.shape[-2:]) >= 4
 
 
 def _png(image: Tensor) -> bytes:
@@ -98,7 +125,8 @@ def _png(image: Tensor) -> bytes:
     image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
     picture = PIL.Image.fromarray((image * 255).byte().permute(1, 2, 0).squeeze(2).numpy())
     picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE))
-    picture.save(file := io.BytesIO(), "png")
+    file = io.BytesIO()
+    picture.save(file, "png")
     return file.getvalue()
 
 

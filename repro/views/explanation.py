@@ -1,19 +1,23 @@
 """What `repro explain` found, for a terminal or a notebook cell."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from repro.views.terminal import Unbroken, plain
-
-if TYPE_CHECKING:
-    from repro.diagnosis.finding import Explanation, Finding
+from repro.diagnosis.finding import Diagnosis, Finding
+from repro.views.terminal import Unbroken, as_text, plain
 
 
-def explanation_view(explanation: "Explanation") -> RenderableType:
+class Explanation(Diagnosis, frozen=True):
+    """What `explain` found. It displays as its text, and has the lists `findings` and `doubts`."""
+
+    def __repr__(self) -> str:
+        return as_text(explanation_view(self))
+
+
+def explanation_view(explanation: Diagnosis) -> RenderableType:
     parts: list[RenderableType] = []
     for rank, finding in enumerate(explanation.findings, 1):
         parts += _item(f"{rank}.", finding, "Fix: ")

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -12,9 +11,6 @@ from rich.text import Text
 from repro.runs.store import Entry, StoredRun, shortest
 from repro.verdict.outcome import Check, Outcome, position
 from repro.views.cells import advice, cells, headline, number, printable, tally, total
-
-if TYPE_CHECKING:
-    from repro.runs.comparison import Comparison
 
 WIDTH = 80
 MOST_STEPS_SHOWN = 21
@@ -51,28 +47,6 @@ def run_view(run: StoredRun, everything: bool = False) -> RenderableType:
 def outcome_view(run: StoredRun, entry: Entry, outcome: Outcome, everything: bool = False) -> RenderableType:
     title = Text.assemble((printable(outcome.name), "bold"), ": ", _word(outcome.verdict), _aside(outcome))
     return Group(title, *map(_indented, _tables(outcome, everything)), *map(_sentence, advice(run, entry, outcome)))
-
-
-def comparison_view(comparison: "Comparison") -> RenderableType:
-    rows = [
-        (f"{move.experiment} {move.label}", *(number(x, 6) for x in (move.before, move.after)), *[noise, move.status])
-        for move in comparison.movements
-        for noise in ["" if move.noise is None else f"±{move.noise:.2g}"]
-    ]
-    parts: list[RenderableType] = [plain(f"From {comparison.before} to {comparison.after}"), Text()]
-    parts += [table(("metric", "before", "after", "noise", ""), rows), Text()] if rows else []
-    if comparison.differences:
-        changed = [(name, *values) for name, values in comparison.differences.items()]
-        parts += [table(("what differs", "before", "after"), changed, numeric=False), Text()]
-    else:
-        parts.append(Text("Settings, versions and device are the same."))
-    statuses = [move.status for move in comparison.movements]
-    parts.append(Text(f"{statuses.count('moved')} of {len(statuses)} metrics moved by more than noise.", "bold"))
-    if unknown := statuses.count("unknown"):
-        parts.append(Text(f"The noise of {unknown} is unknown. Run both with --seeds 10 to measure it."))
-    if comparison.vanished:
-        parts.append(plain(f"Missing from the second run: {'; '.join(comparison.vanished)}.", "bold red"))
-    return Group(*parts, *(plain(f"{name} did not finish in both runs.") for name in comparison.unfinished))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = True) -> Table:
