@@ -11,7 +11,7 @@ from msgspec import structs
 
 from repro.errors import ReproError, option, spelled
 from repro.experiment import catalogue
-from repro.measurements import Pace
+from repro.measurements import CompileMode
 from repro.runs.settings import MOST_WORKERS, Settings, Slurm, require_whole, slurm_option
 from repro.runs.store import Folder, StoredRun, shortest
 from repro.views.terminal import as_html, as_text, run_view
@@ -189,7 +189,7 @@ def _python_number(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
-def _pace(eager: bool, fast: bool) -> Pace:
+def _pace(eager: bool, fast: bool) -> CompileMode:
     if eager:
         return "eager"
     if fast:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 CodePath = Literal["eager", "compiled", "cuda-graph"]
 
 # "fast" tries the fast path however short the fit is. "pinned" has to take it, because earlier seeds did.
-Pace = Literal["auto", "eager", "fast", "pinned"]
+CompileMode = Literal["auto", "eager", "fast", "pinned"]
 
 # Some releases print something other than the true mean. See docs/keras.md.
 Reading = Literal[

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from repro.accelerate.step import FastStep, Samples, Traceable, Untraceable
 from repro.errors import ReproError
-from repro.measurements import CodePath, Pace
+from repro.measurements import CodePath, CompileMode
 
 if TYPE_CHECKING:
     from repro.accelerate.snapshot import Snapshot, Snapshots
@@ -24,7 +24,7 @@ class Stepper:
     The first step creates the optimiser's state, and the second shows side effects. Only then is the step traced.
     """
 
-    def __init__(self, step: Traceable, total_steps: int, pace: Pace) -> None:
+    def __init__(self, step: Traceable, total_steps: int, pace: CompileMode) -> None:
         self.path: CodePath = "eager"
         self.note = ""
         self._step = step

@@ -78,6 +78,7 @@ class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     counter: Literal["epoch", "step"] = "epoch"  # the source's word for a position; steps count from 0
     steps_per_epoch: int | None = None
     train_samples: int | None = None
+    stopped_early: bool = False  # a callback ended the first fit at its last printed epoch
     figures: list[Figure] = []
     facts: list[Fact] = []
     layers: list[Layer] = []  # the summary of the first fit's model, with channels last

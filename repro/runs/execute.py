@@ -12,7 +12,7 @@ from repro.experiment.catalogue import Loaded
 from repro.experiment.references import References
 from repro.files import write_json
 from repro.keras.releases import possible_readings
-from repro.measurements import Measurements, Pace
+from repro.measurements import CompileMode, Measurements
 from repro.runs.local import LocalWorkers
 from repro.runs.plan import Plan, pickle_file
 from repro.runs.slurm import SlurmArray
@@ -63,7 +63,7 @@ def execute(plan: Plan, progress: Progress) -> None:
 
 def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
     folder, settings = plan.folder, plan.record.settings
-    paces: list[Pace] = [settings.pace] * len(item.experiment.fits)
+    paces: list[CompileMode] = [settings.pace] * len(item.experiment.fits)
     missing = set(range(settings.seed, settings.seed + entry.seeds))
     for seed in folder.stored_seeds(entry.name):
         if (run := folder.read_seed(entry.name, seed)).error:

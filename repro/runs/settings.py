@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from msgspec import Struct
 
 from repro.errors import ReproError, option, spelled
-from repro.measurements import Pace
+from repro.measurements import CompileMode
 
 LAST_SEED = 2**32 - 1  # NumPy's limit
 MOST_SEEDS = 100_000
@@ -59,7 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None
     device: str = "cpu"
     threads: int = 1
-    pace: Pace = "auto"
+    pace: CompileMode = "auto"
 
     def __post_init__(self) -> None:
         require_whole(option("seeds"), self.seeds, 1, MOST_SEEDS)

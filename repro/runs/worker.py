@@ -13,7 +13,7 @@ from repro.experiment import catalogue
 from repro.experiment.description import Experiment
 from repro.files import write_atomically
 from repro.hardware.arithmetic import repeatable
-from repro.measurements import Pace
+from repro.measurements import CompileMode
 from repro.runs.settings import Settings
 from repro.runs.store import Folder
 from repro.training.assembly import Conditions
@@ -30,7 +30,7 @@ class Job:
     settings: Settings
     seeds: list[int]
     device: str
-    paces: list[Pace]  # one for each fit
+    paces: list[CompileMode]  # one for each fit
     data_dir: Path | None
     save_weights: bool
     module_path: list[str] = field(default_factory=lambda: list(sys.path))

@@ -11,7 +11,7 @@ from repro.data.splits import Splits
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, acts_on_batches
-from repro.measurements import FitMeasurements, Pace
+from repro.measurements import CompileMode, FitMeasurements
 from repro.training.assembly import Assembly, Conditions
 from repro.training.recorder import Recorder, Wanted
 from repro.training.tally import Tally
@@ -40,7 +40,7 @@ def train_fit(
     callbacks: Sequence[Callback] = (),
     previous: Assembly | None = None,
     wanted: Wanted | None = None,
-    pace: Pace = "eager",
+    pace: CompileMode = "eager",
     progress: Progress = lambda _: None,
 ) -> Trained:
     """Build a fit, or go on from `previous`, and train it. `callbacks` come before the fit's own."""
@@ -54,7 +54,7 @@ def train_fit(
 
 class _Loop:
     def __init__(
-        self, assembly: Assembly, recorder: Recorder, callbacks: list[Callback], pace: Pace, progress: Progress
+        self, assembly: Assembly, recorder: Recorder, callbacks: list[Callback], pace: CompileMode, progress: Progress
     ) -> None:
         self._assembly = assembly
         self._recorder = recorder

@@ -19,7 +19,7 @@ from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import keeping_random_state
 from repro.hardware.device import device_name
 from repro.keras.callbacks import Callback, Logs
-from repro.measurements import Measurements, Pace, Pictures
+from repro.measurements import CompileMode, Measurements, Pictures
 from repro.reach import Walker
 from repro.training.assembly import Assembly, Conditions
 from repro.training.fresh_start import require_new_models, restored_afterwards
@@ -67,7 +67,7 @@ class SeedTrainer:
         experiment: Experiment,
         device: torch.device,
         overrides: Conditions,
-        paces: Sequence[Pace],
+        paces: Sequence[CompileMode],
         *,
         has_many_seeds: bool,
     ) -> None:
