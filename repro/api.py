@@ -89,7 +89,33 @@ def run(
     save_spread: bool = False,
     progress: bool = True,
 ) -> Run:
-    """Train, judge and store experiments: built-in names, "all", files, folders or `Experiment` values."""
+    """Train experiments, judge them and store the result.
+
+        result = repro.run("mine.py", seeds=20)
+        result.reproduced, result["mine"].final["val_accuracy"]
+
+    Args:
+        experiments: Names of built-in experiments, "all", files, folders, or `Experiment` values.
+        seed: The first seed.
+        seeds: How many consecutive seeds to train. A deterministic experiment runs once.
+        lr: A learning rate in place of each fit's own. The run is still judged, and says what was changed.
+        epochs: Likewise, how many epochs each fit trains.
+        batch_size: Likewise, the batch size.
+        device: "cpu", "cuda" or "cuda:N". The default is CUDA if there is a GPU that torch can use.
+        threads: For each seed. The default is all cores up to 8 for one seed, and 1 for many.
+        eager: Never take the fast path.
+        fast: Take the fast path however short the run is.
+        jobs: How many workers share the seeds. The default is one for each core or GPU.
+        slurm: Run the seeds on a cluster.
+        results: The folder in which runs are kept.
+        data_dir: A torchvision folder that holds MNIST or Fashion-MNIST.
+        save_weights: Also store each seed's `state_dict`.
+        save_spread: Keep the seeds of a reproduced run beside its references, so that one seed is enough later.
+        progress: Show a progress bar in a terminal or in Jupyter.
+
+    Raises:
+        ReproError: For bad arguments or data. A port that differs or crashes raises nothing; see `Run.verdict`.
+    """
     if not experiments:
         raise ReproError("Name an experiment, a file, a folder, or all.")
     if eager and fast:
@@ -149,7 +175,7 @@ def load(run: str | Path | None = None, *, results: str | Path = "results") -> R
 
 
 def compare(before: Run | str | Path, after: Run | str | Path, *, results: str | Path = "results") -> "Comparison":
-    """Which final figures moved by more than noise, and what differs in settings, versions and device."""
+    """Which final metrics moved by more than noise, and what differs in settings, versions and device."""
     from repro.runs.comparison import compare_runs
     from repro.views.comparison import Comparison
 

@@ -85,9 +85,12 @@ def test_a_crash_does_not_stop_the_rest_of_a_folder(cli):
 
 
 def test_json_is_all_that_reaches_standard_output():
-    write("noisy.py", edited(TINY, "def model():\n", "def model():\n    import os; print('a'); os.write(1, b'b')\n"))
+    write(
+        "noisy.py",
+        edited(TINY, "def model():\n", "def model():\n    import os; print('from Python'); os.write(1, b'from C')\n"),
+    )
     finished = finish(start("run", "noisy.py", "--seeds", 2, "--jobs", 2, "--json"))
-    assert finished.first["verdict"] == "reproduced" and "a" in finished.err
+    assert finished.first["verdict"] == "reproduced" and "from Python" in finished.err and "from C" in finished.err
 
 
 def test_the_stored_command_repeats_the_run(cli):

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import nbformat
@@ -40,11 +41,18 @@ def test_the_examples_run(cli, page):
                 assert " ".join(excerpt.split()) in finished.words
 
 
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_commands_parse(page):
     text = page.read_text()
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), (file, anchor)
     for command in re.findall(r"(?m)^(?:\$ )?repro (.*)", text.replace("\\\n", "")):
         assert build_parser().parse_args(shlex.split(command, comments=True)).command
 
@@ -52,7 +60,17 @@ def test_links_lead_somewhere_and_commands_parse(page):
 def test_every_option_and_public_name_is_in_the_manual(cli):
     manual = "".join(page.read_text() for page in PAGES)
     helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "explain"))
-    assert [word for word in [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__] if word not in manual] == []
+    names = [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__, *(field.name for field in fields(repro.Fit))]
+    code = " ".join(re.findall(r"`[^`]+`", manual))
+    assert set(names) - set(re.findall(r"[\w-]+", code)) == {"continues"}  # which `continued` sets
+
+
+def test_every_public_name_has_help():
+    for name in repro.__all__:
+        value = getattr(repro, name)
+        members = [member for key, member in vars(value).items() if not key.startswith("_") and callable(member)]
+        for documented in [value, *(members if isinstance(value, type) else [])]:
+            assert documented.__doc__, (name, documented)
 
 
 def test_the_workflow_in_the_docs_is_the_projects_own():

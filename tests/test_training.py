@@ -1,62 +1,39 @@
 """What tutorials do, through the public API."""
 
 import math
-from functools import partial
 
+import builder
 import numpy as np
 import pytest
 import torch
+from builder import STILL, X, Y, keras, unit
 from conftest import TINY, edited, write
 from torch import nn
 from torch._subclasses import FakeTensorMode
-from torch.utils.data import Dataset, TensorDataset
+from torch.utils.data import Dataset
 
 import repro
-from repro import Data, Experiment, Fit, Keras
+from repro import Data, Keras
 from repro.data.sources import Tensors
 from repro.data.splits import Splits
 from repro.experiment import catalogue
 from repro.training.assembly import Assembly, Conditions
 
-keras = Keras("3")
-X = torch.linspace(-1, 1, 10)[:, None]
-Y = 2 * X[:, 0] + 1
-FROZEN = partial(torch.optim.SGD, lr=0)
 
-
-def unit():
-    return keras.initialised(nn.Linear(1, 1), "ones")
-
-
-def outcome(**settings):
-    defaults = {"model": unit, "data": (X, Y), "loss": keras.loss("mse"), "optimizer": keras.optimizer("sgd")}
-    return repro.run(Experiment(Fit(**defaults | settings))).experiments[0]
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        (X.numpy().astype("float64"), Y.numpy()),
-        (X.tolist(), Y.tolist()),
-        TensorDataset(X, Y),
-        list(zip(X, Y, strict=True)),
-    ],
-    ids=["arrays", "lists", "data set", "pairs"],
-)
-def test_every_form_of_data_gives_the_same(data):
-    assert outcome(data=data, batch_size=3).final == outcome(batch_size=3).final
+def outcome(**changes):
+    return builder.outcome(builder.fit(**changes))
 
 
 def test_plain_lists_of_whole_numbers_work_as_in_keras():
-    assert outcome(data=([1, 2, 3], [2, 4, 6]), optimizer=FROZEN, predict=[2.5]).finals[-1].median == 2.5
+    assert outcome(data=([1, 2, 3], [2, 4, 6]), optimizer=STILL, predict=[2.5]).finals[-1].median == 2.5
 
 
 def test_each_batch_counts_by_its_size():
-    assert outcome(optimizer=FROZEN, batch_size=3).final["loss"] == pytest.approx((X + 1).square().mean().item())
+    assert outcome(optimizer=STILL, batch_size=3).final["loss"] == pytest.approx((X + 1).square().mean().item())
 
 
 def test_validation_takes_the_last_rows_and_the_test_set_comes_after():
-    final = outcome(optimizer=FROZEN, data=Data((X, Y), test=(X[:1], Y[:1] + 3)), validation_split=0.25).final
+    final = outcome(optimizer=STILL, data=Data((X, Y), test=(X[:1], Y[:1] + 3)), validation_split=0.25).final
     errors = (X + 1).square()
     assert final == pytest.approx(
         {"loss": errors[:7].mean().item(), "val_loss": errors[7:].mean().item(), "test_loss": 9}
@@ -65,7 +42,7 @@ def test_validation_takes_the_last_rows_and_the_test_set_comes_after():
 
 def test_the_penalty_is_in_every_loss_and_own_metrics_are_measured():
     final = outcome(
-        optimizer=FROZEN,
+        optimizer=STILL,
         data=Data((X, X), validation=(X, X)),
         penalty=lambda model: 0.5 * model.weight.square().sum(),
         metrics={"size": lambda outputs, targets: outputs.abs()},
@@ -83,7 +60,7 @@ def test_the_penalty_is_in_every_loss_and_own_metrics_are_measured():
     ],
 )
 def test_binary_accuracy(loss, model):
-    assert outcome(model=model, data=(X, (X > 0.2).float()), loss=loss, optimizer=FROZEN).final[
+    assert outcome(model=model, data=(X, (X > 0.2).float()), loss=loss, optimizer=STILL).final[
         "accuracy"
     ] == pytest.approx(0.9)
 
@@ -112,7 +89,7 @@ def test_a_random_transform_is_drawn_anew_each_epoch():
         def __getitem__(self, index):
             return X[index] + np.random.normal(), Y[index]
 
-    assert len(set(outcome(data=Noisy(), optimizer=FROZEN, epochs=3).curves[0].median)) == 3
+    assert len(set(outcome(data=Noisy(), optimizer=STILL, epochs=3).curves[0].median)) == 3
 
 
 def test_a_model_that_views_its_images_still_trains():

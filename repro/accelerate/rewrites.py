@@ -34,11 +34,14 @@ def _mm(left: Tensor, right: Tensor) -> Any:
     if left.shape[1] == 1:
         # The weight gradient at batch size 1. As a product it fuses into the update.
         return _stored(left) * _stored(right)
-    if len(left) == 1 and (right.stride(0) == 1 or right.numel() <= SMALL_MATRIX):
-        return (_stored(left).t() * right).sum(0, keepdim=True)
-    if len(left) == 1:  # the input gradient at batch size 1, from the rows of weights that each thread updates
-        return _shards(_stored(left).t() * right, max(torch.get_num_threads(), GRADIENT_SHARDS)).sum(1).sum(0, True)
-    return NotImplemented
+    if len(left) != 1:
+        return NotImplemented
+    products = _stored(left).t() * right
+    if right.stride(0) == 1 or right.numel() <= SMALL_MATRIX:
+        return products.sum(0, keepdim=True)
+    # The input gradient at batch size 1, from the rows of weights that each thread updates.
+    shards = _shards(products, max(torch.get_num_threads(), GRADIENT_SHARDS))
+    return shards.sum(1).sum(0, keepdim=True)
 
 
 def _shards(matrix: Tensor, most: int) -> Tensor:
@@ -50,7 +53,7 @@ def _shards(matrix: Tensor, most: int) -> Tensor:
     return torch.unflatten(matrix, 0, (count, -1))
 
 
-def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+def _sharded_product(rows: Tensor, matrix: Tensor) -> Tensor:
     shards = _shards(rows, torch.get_num_threads())
     return torch.bmm(shards, matrix.expand(len(shards), -1, -1)).flatten(0, 1)
 
@@ -62,8 +65,10 @@ def _stored(vector: Tensor) -> Tensor:
 
 
 def _addmm(bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
-    product = _mm(left, right) if beta == alpha == 1 else NotImplemented
-    return product if product is NotImplemented else product + bias
+    if beta != 1 or alpha != 1:
+        return NotImplemented
+    product = _mm(left, right)
+    return NotImplemented if product is NotImplemented else product + bias
 
 
 class _Convolutions:
@@ -73,94 +78,103 @@ class _Convolutions:
         self._patches: list[tuple[Tensor, object, Tensor]] = []
 
     def forward(self, images: Tensor, kernel: Tensor, bias: Tensor | None, *settings: Any) -> Any:
-        if (patches := self._patches_of(images, kernel, *settings)) is None:
+        patches = self._patches_of(images, kernel, *settings)
+        if patches is None:
             return NotImplemented
-        output = _times(patches.flatten(0, 2).flatten(1), _last(kernel).flatten(1).t())
-        output = output if bias is None else output + bias
-        return _first(output.view(*patches.shape[:3], -1), images, kernel)
+        output = _sharded_product(patches.flatten(0, 2).flatten(1), _channels_last(kernel).flatten(1).t())
+        if bias is not None:
+            output = output + bias
+        return _channels_first(output.view(*patches.shape[:3], -1), images, kernel)
 
     def backward(self, gradient: Tensor, images: Tensor, kernel: Tensor, _bias_size: Any, *settings: Any) -> Any:
-        *settings_, (for_images, for_kernel, for_bias) = settings
-        if (patches := self._patches_of(images, kernel, *settings_)) is None:
+        *geometry, (for_images, for_kernel, for_bias) = settings
+        patches = self._patches_of(images, kernel, *geometry)
+        if patches is None:
             return NotImplemented
-        rows = _last(gradient).flatten(0, 2)
+        rows = _channels_last(gradient).flatten(0, 2)
         shards = _shards(rows, torch.get_num_threads())
-        of_images = of_kernel = None
+        of_images = of_kernel = of_bias = None
         if for_images:
-            of_patches = _times(rows, _last(kernel).flatten(1)).view(patches.shape)
-            (height, width), (top, left) = kernel.shape[2:], settings_[1]
+            of_patches = _sharded_product(rows, _channels_last(kernel).flatten(1)).view(patches.shape)
+            height, width = kernel.shape[2:]
+            top, left = geometry[1]  # the padding
             shifted = [
                 F.pad(of_patches[:, :, :, y, x], (0, 0, x - left, width - 1 - x - left, y - top, height - 1 - y - top))
                 for y in range(height)
                 for x in range(width)
             ]
-            of_images = _first(sum(shifted[1:], shifted[0]), images, kernel)
+            of_images = _channels_first(sum(shifted[1:], shifted[0]), images, kernel)
         if for_kernel:
             parts = torch.bmm(shards.transpose(1, 2), patches.view(*shards.shape[:2], -1))
-            of_kernel = _first(parts.sum(0).view(-1, *patches.shape[3:]), kernel)
-        return of_images, of_kernel, shards.sum(1).sum(0) if for_bias else None
+            of_kernel = _channels_first(parts.sum(0).view(-1, *patches.shape[3:]), kernel)
+        if for_bias:
+            of_bias = shards.sum(1).sum(0)
+        return of_images, of_kernel, of_bias
 
     def _patches_of(self, images: Tensor, kernel: Tensor, *settings: Any) -> Tensor | None:
         """(batch, row, column, kernel row, kernel column, channel)"""
         stride, padding, dilation, transposed, _, groups = settings
-        plain = kernel.dim() == 4 and len(padding) == 2 and {*stride, *dilation, groups} == {1} and not transposed
-        if not plain or images.numel() * math.prod(kernel.shape[2:]) > MOST_PATCH_VALUES:
+        is_2d = kernel.dim() == 4 and len(padding) == 2
+        is_plain = {*stride, *dilation, groups} == {1} and not transposed
+        is_small = images.numel() * math.prod(kernel.shape[2:]) <= MOST_PATCH_VALUES
+        if not (is_2d and is_plain and is_small):
             return None
         key = times_written(images), kernel.shape, padding
         for known, known_key, patches in self._patches:
             if known is images and known_key == key:
                 return patches
-        padded = F.pad(_last(images), (0, 0, padding[1], padding[1], padding[0], padding[0]))
+        padded = F.pad(_channels_last(images), (0, 0, padding[1], padding[1], padding[0], padding[0]))
         patches = padded.unfold(1, kernel.shape[2], 1).unfold(2, kernel.shape[3], 1).movedim(3, 5).contiguous()
         self._patches.append((images, key, patches))
         return patches
 
 
 def _max_pool(images: Tensor, size: Pair, *settings: Any) -> Any:
-    if not _tiles(images, size, *settings):
+    if not _windows_are_tiles(images, size, *settings):
         return NotImplemented
     best, place = _best_of_tiles(images, size)
     rows = torch.arange(best.shape[1])[:, None, None] * size[0] + place.long() // size[1]
     columns = torch.arange(best.shape[2])[:, None] * size[1] + place.long() % size[1]
-    return _first(best, images), _first(rows * images.shape[3] + columns, images)
+    return _channels_first(best, images), _channels_first(rows * images.shape[3] + columns, images)
 
 
 def _max_pool_backward(gradient: Tensor, images: Tensor, size: Pair, *settings: Any) -> Any:
     """Finds the maxima again, because a comparison vectorises and a scatter by index does not."""
-    if not _tiles(images, size, *settings[:-1]):
+    if not _windows_are_tiles(images, size, *settings[:-1]):
         return NotImplemented
     _, place = _best_of_tiles(images, size)
     places = torch.arange(math.prod(size), dtype=images.dtype).view(size[0], 1, size[1], 1)
-    tiles = torch.where(place[:, :, None, :, None] == places, _last(gradient)[:, :, None, :, None], 0.0)
+    tiles = torch.where(place[:, :, None, :, None] == places, _channels_last(gradient)[:, :, None, :, None], 0.0)
     covered = tiles.flatten(3, 4).flatten(1, 2)
-    return _first(F.pad(covered, (0, 0, 0, images.shape[3] % size[1], 0, images.shape[2] % size[0])), images)
+    return _channels_first(F.pad(covered, (0, 0, 0, images.shape[3] % size[1], 0, images.shape[2] % size[0])), images)
 
 
-def _tiles(
-    images: Tensor, size: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), up: Any = 0
+def _windows_are_tiles(
+    images: Tensor, size: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), rounds_up: Any = 0
 ) -> bool:
     """Whether the windows are small and lie side by side."""
-    plain = list(stride or size) == list(size) and not any(padding) and set(dilation) == {1} and not up
+    plain = list(stride or size) == list(size) and not any(padding) and set(dilation) == {1} and not rounds_up
     return plain and images.dim() == 4 and len(size) == 2 and math.prod(size) <= 9
 
 
 def _best_of_tiles(images: Tensor, size: Pair) -> tuple[Tensor, Tensor]:
     """Each window's maximum and its place. As in torch, the first of equals wins, and so does NaN."""
-    tiles = _last(images).unfold(1, size[0], size[0]).unfold(2, size[1], size[1])
+    tiles = _channels_last(images).unfold(1, size[0], size[0]).unfold(2, size[1], size[1])
     best = tiles[..., 0, 0]
     place = torch.zeros_like(best)
     for index in range(1, math.prod(size)):
         value = tiles[..., index // size[1], index % size[1]]
         better = (value > best) | (value != value)
-        best, place = torch.where(better, value, best), torch.where(better, float(index), place)
+        best = torch.where(better, value, best)
+        place = torch.where(better, float(index), place)
     return best, place
 
 
-def _last(images: Tensor) -> Tensor:
+def _channels_last(images: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1)
 
 
-def _first(images: Tensor, *operands: Tensor) -> Tensor:
+def _channels_first(images: Tensor, *operands: Tensor) -> Tensor:
     """Channels first again, in the memory layout that torch's own operation would give."""
     last = any(suggest_memory_format(operand) == torch.channels_last for operand in operands)
     return images.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)
