@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from builder import module
 from hypothesis import settings
 
 from repro.cli import main
@@ -21,27 +22,7 @@ settings.load_profile("seeded")
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared folder")
 
-# A small random regression, judged by a threshold alone.
-TINY = """
-import torch
-from torch import nn
-from repro import Data, Experiment, Fit, Keras, References, Threshold
-
-keras = Keras("3")
-
-def data():
-    x = torch.randn(200, 3)
-    return Data((x, x.sum(1) + 0.1 * torch.randn(200)))
-
-def model():
-    return keras.initialised(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 1)))
-
-experiment = Experiment(
-    Fit(model=model, data=data, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd", lr=0.05), epochs=4,
-        validation_split=0.2),
-    thresholds=[Threshold("loss", at_most=2)],
-)
-"""
+TINY = module()
 
 
 def pytest_collection_modifyitems(items):

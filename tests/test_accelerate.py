@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import TINY, edited, finish, start, write
+from builder import module
+from conftest import TINY, finish, start, write
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -308,7 +309,7 @@ def test_convolutions_batch_norm_and_adam_on_the_fast_path(device):
 
 @pytest.mark.full
 def test_cold_warm_shared_and_damaged_caches_give_the_same_numbers(tmp_path):
-    write("tiny.py", edited(TINY, "epochs=4", "epochs=2"))
+    write("tiny.py", module(fit="epochs=2"))
     environment = os.environ | {"REPRO_CACHE_DIR": str(tmp_path / "cache")}
     launch = partial(start, "run", "tiny.py", "--fast", "--device", "cpu", "--threads", 1, "--json", env=environment)
     found = [finish(process).first for process in [launch(), launch()]]

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import TINY, edited, write
+from builder import module
+from conftest import write
 from torch import nn
 
 import repro
@@ -89,7 +90,7 @@ def test_a_source_with_a_negative_loss_may_be_followed():
 
 @pytest.mark.parametrize("options", [[], ["--seeds", 2, "--jobs", 2]])
 def test_the_command_exits_with_2_and_the_other_experiments_still_run(cli, options):
-    write("bad.py", edited(TINY, '"mse"', '"binary_crossentropy"'))
+    write("bad.py", module(loss="binary_crossentropy"))
     alone = cli("run", "bad.py", "--junit", "junit.xml", *options)
     assert (alone.status, alone.out) == (2, "") and "bad: The training targets range from" in alone.err
     assert "<error" in Path("junit.xml").read_text()

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, TINY, edited, finish, start, write
+from builder import module
+from conftest import ROOT, TINY, finish, start, write
 
 import repro
 
@@ -75,9 +76,9 @@ def test_viewing_needs_neither_torch_nor_scipy(command):
 
 
 def test_a_crash_does_not_stop_the_rest_of_a_folder(cli):
-    write("mine/a.py", edited(TINY, "x = torch.randn(200, 3)", "raise SystemExit('gone')"))
-    write("mine/b.py", "from sizes import ROWS\n" + edited(TINY, "200", "ROWS"))
-    write("mine/sizes.py", "ROWS = 100")
+    write("mine/a.py", module(in_model="raise SystemExit('gone')"))
+    write("mine/b.py", module(top="from sizes import WIDTH", width="WIDTH"))
+    write("mine/sizes.py", "WIDTH = 4")
     write("mine/script.py", "open('ran', 'w')")
     finished = cli("run", "mine", "--json")
     assert [e["verdict"] for e in finished.json["experiments"]] == ["failed", "reproduced"]
@@ -87,7 +88,7 @@ def test_a_crash_does_not_stop_the_rest_of_a_folder(cli):
 def test_json_is_all_that_reaches_standard_output():
     write(
         "noisy.py",
-        edited(TINY, "def model():\n", "def model():\n    import os; print('from Python'); os.write(1, b'from C')\n"),
+        module(in_model="import os; print('from Python'); os.write(1, b'from C')"),
     )
     finished = finish(start("run", "noisy.py", "--seeds", 2, "--jobs", 2, "--json"))
     assert finished.first["verdict"] == "reproduced" and "from Python" in finished.err and "from C" in finished.err

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 import pytest
-from conftest import TINY, edited, write
+from builder import module
+from conftest import TINY, write
 
 import repro
 from repro import ReproError
 from repro.experiment import catalogue
 
-BUILDER = edited(TINY, "experiment = Experiment(", "def build():\n  return Experiment(")
+BUILDER = module(definition="def build(): return Experiment")
 LEAVE_A_TRACE = "open('ran', 'w').close()\n"
 
 
@@ -27,8 +28,8 @@ def names():
     "text",
     [
         BUILDER + "port = build()",
-        edited(TINY, "Data, Experiment,", "Data, Experiment as E,", "experiment = Experiment(", "port = E("),
-        edited(TINY, "keras = ", "import repro as r\nkeras = ", "experiment = Experiment(", "port = r.Experiment("),
+        module(top="from repro import Experiment as E", definition="port = E"),
+        module(top="import repro as r", definition="port = r.Experiment"),
         "from base import experiment",
         "from base import experiment as port",
         "from base import *",

@@ -10,19 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import TINY, edited, write
+from builder import module
+from conftest import TINY, write
 
 import repro
 from repro.experiment import catalogue
 from repro.runs.store import Folder
 
-WIDTH_FROM_NET = ("nn.Linear(3, 8)", "nn.Linear(3, net.WIDTH)", "nn.Linear(8, 1)", "nn.Linear(net.WIDTH, 1)")
-
 
 def port(folder, width, statement="import net", net="net.py"):
     """An experiment that imports its width only when it builds its model."""
     write(f"{folder}/{net}", f"WIDTH = {width}\nopen('widths', 'a').write('{width}')")
-    text = edited(TINY, "def model():\n", f"def model():\n    {statement}\n", *WIDTH_FROM_NET)
+    text = module(in_model=statement, width="net.WIDTH")
     return write(f"{folder}/{folder}.py", text).resolve()
 
 
@@ -140,7 +139,7 @@ def seed_caller(seed):
 @pytest.mark.parametrize("draw", DRAWS)
 @pytest.mark.parametrize(("top_level", "in_data"), [("X = {}", "X"), ("", "{}")], ids=["top level", "in data()"])
 def test_random_data_is_the_same_in_each_run_and_the_caller_keeps_its_state(draw, top_level, in_data):
-    text = edited(TINY, "torch.randn(200, 3)", in_data.format(draw))
+    text = module(inputs=in_data.format(draw))
     write("port.py", f"import random, numpy as np, torch\n{top_level.format(draw)}\n{text}")
     checksums = set()
     for seed in (1, 2):

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, TINY, edited, write
+from builder import module
+from conftest import ROOT, TINY, write
 
 import repro
 from repro import ReproError
@@ -77,7 +78,7 @@ def test_no_stored_path_holds_the_users_name(monkeypatch):
 def test_a_saved_spread_is_no_change_but_an_original_one_is():
     spread = json.loads((ROOT / "experiments" / "mnist_cnn.spread.json").read_text())
     write("tiny.references.json", '{"format": 1}')
-    write("tiny.py", edited(TINY, "    thresholds=", "    references=References.beside(__file__),\n    thresholds="))
+    write("tiny.py", module(judged_by="references=References.beside(__file__)"))
     run = repro.run("tiny.py", seeds=2, jobs=1)
     curves = unfinish(run)
     write("tiny.spread.json", json.dumps(spread | {"original": True}))
@@ -89,7 +90,7 @@ def test_a_saved_spread_is_no_change_but_an_original_one_is():
 
 def test_checking_the_data_does_not_change_it():
     generator = "import torch\ngenerator = torch.Generator().manual_seed(1)\n"
-    write("tiny.py", generator + edited(TINY, "torch.randn(200, 3)", "torch.randn(200, 3, generator=generator)"))
+    write("tiny.py", generator + module(inputs="torch.randn(200, 3, generator=generator)"))
     run = repro.run("tiny.py", seeds=2, jobs=1)
     curves = unfinish(run)
     assert resumed_curves(run.id) == curves
@@ -97,7 +98,7 @@ def test_checking_the_data_does_not_change_it():
 
 def test_a_change_to_a_neighbour_that_is_imported_late_is_refused():
     write("net.py", "")
-    run = repro.run(write("tiny.py", edited(TINY, "def model():\n", "def model():\n    import net\n")), seeds=2, jobs=1)
+    run = repro.run(write("tiny.py", module(in_model="import net")), seeds=2, jobs=1)
     unfinish(run)
     write("net.py", "WIDTH = 3")
     with pytest.raises(ReproError, match="code of tiny changed"):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from builder import module
 from conftest import TINY, edited, finish, start, write
 
 import repro
@@ -17,16 +18,14 @@ from repro.runs.store import Folder
 
 SEEDS = 6
 # While the file `hold` exists, a worker stops at any seed after 0 and 1, and leaves its process id behind.
-HELD = edited(
-    TINY,
-    "def model():\n",
-    """import os, time
-def model():
+HOLD = """
+import os, time
+def wait_while_held():
     while torch.initial_seed() >= 2 and os.path.exists("hold"):
         open(f"held-{os.getpid()}", "w").close()
         time.sleep(0.05)
-""",
-)
+"""
+HELD = module(top=HOLD, in_model="wait_while_held()")
 
 
 def values(run):
@@ -144,7 +143,7 @@ def test_resume_refuses_a_change(cli, after_a_full_disk, pattern, old, new):
 
 
 def test_resume_refuses_other_data_and_retries_nothing_that_finished(cli):
-    write("tiny.py", edited(TINY, "0.1 * torch", "float(open('noise').read()) * torch"))
+    write("tiny.py", module(noise="float(open('noise').read())"))
     write("noise", "0.1")
     run = repro.run("tiny.py", seeds=2, jobs=1)
     write("noise", "0.2")

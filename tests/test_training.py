@@ -6,8 +6,8 @@ import builder
 import numpy as np
 import pytest
 import torch
-from builder import STILL, X, Y, keras, unit
-from conftest import TINY, edited, write
+from builder import STILL, X, Y, keras, module, unit
+from conftest import TINY, write
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.utils.data import Dataset
@@ -142,10 +142,10 @@ def test_cuda_is_the_default_and_is_true_float32():
 
 
 def test_an_error_points_at_the_users_line(cli):
-    write("loading.py", edited(TINY, 'Keras("3")', "Keras(three)"))
-    write("training.py", edited(TINY, "x = torch.randn(200, 3)", "x = 1 / 0"))
+    write("loading.py", module(top="three"))
+    write("training.py", module(inputs="1 / 0"))
     write("syntax.py", "\n\nexperiment = (")
-    assert "loading.py:6: NameError" in cli("run", "loading.py").err
+    assert "loading.py:5: NameError" in cli("run", "loading.py").err
     assert "syntax.py:3: SyntaxError" in cli("run", "syntax.py").err
     assert "training.py:9: ZeroDivisionError" in cli("run", "training.py").out
 
