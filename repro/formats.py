@@ -29,6 +29,7 @@ _MIGRATIONS: dict[str, list[Migration]] = {
     "Measurements": [_count_steps],  # seed-0.json
     "Outcome": [_only_additions],  # verdict.json; 2 has checks of the kind "requirement"
     "_Pictures": [],  # pictures.json
+    "Recording": [],  # NAME.recording.json
     "References": [],  # NAME.references.json
     "Spread": [_only_additions],  # NAME.spread.json; 2 has the printed numbers that it was saved for
 }
