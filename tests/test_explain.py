@@ -1,26 +1,36 @@
 """`explain` on the built-in experiments and on ports of real notebooks. test_explain_fixes.py covers each fix."""
 
 import shutil
+from dataclasses import replace
+from functools import partial
 
 import pytest
 from conftest import DATA, SHARED, edited_built_in, needs_shared, write
+from msgspec import structs
 from torch import nn, optim
 
 import repro
+from repro import Experiment, Keras, datasets
 from repro.experiment import catalogue
 
-SOFTMAX = "nn.Linear(256, 10)", "nn.Linear(256, 10), nn.Softmax(1)"
+keras = Keras("tf-2.0")
+
+
+def perceptron(*last):
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10), *last)
+
+
 BROKEN = {
-    "softmax-twice": ("fashion_mlp", *SOFTMAX),
-    "broadcast": ("hello_world", 'keras.loss("mean_squared_error")', "nn.MSELoss()"),
-    "initialisers": ("fashion_mlp", "keras.initialised(", "("),
-    "pixels-scaled-twice": ("fashion_mlp", "datasets.fashion_mnist", "datasets.fashion_mnist().map(lambda x: x / 255)"),
-    "structure": ("mnist_cnn", "(1, 16, 3)", "(1, 8, 3)", "(16, 32, 3)", "(8, 32, 3)"),
-    "steps": ("fashion_mlp", "batch_size=256", "batch_size=128"),
-    "samples": ("fashion_mlp", "epochs=5", "epochs=5, validation_split=0.1"),
-    "epochs": ("fashion_mlp", "epochs=5", "epochs=3"),
-    "divergence": ("manual_gradient", "lr=0.3", "lr=0.9"),
-    "random-start": ("manual_gradient", "nn.init.constant_(unit.weight, 0.1579889)", "pass"),
+    "softmax-twice": ("fashion_mlp", {"model": lambda: keras.initialised(perceptron(nn.Softmax(1)))}),
+    "broadcast": ("hello_world", {"loss": nn.MSELoss()}),
+    "initialisers": ("fashion_mlp", {"model": perceptron}),
+    "pixels-scaled-twice": ("fashion_mlp", {"data": lambda: datasets.fashion_mnist().map(lambda x: x / 255)}),
+    "structure": ("mnist_cnn", {"model": lambda: keras.initialised(perceptron())}),
+    "steps": ("fashion_mlp", {"batch_size": 128}),
+    "samples": ("fashion_mlp", {"validation_split": 0.1}),
+    "epochs": ("fashion_mlp", {"epochs": 3}),
+    "divergence": ("manual_gradient", {"optimizer": partial(optim.SGD, lr=0.9)}),
+    "random-start": ("manual_gradient", {"model": lambda: nn.Linear(1, 1, bias=False)}),
 }
 # For each wrong port in the shared cases, the kind that names its mistake.
 CASES = {
@@ -45,6 +55,12 @@ CASES = {
     "sigmoid_twice": "sigmoid-twice",
     "softmax_twice": "softmax-twice",
 }
+
+
+def built_in(name, references=None, **changes):
+    experiment = catalogue.load_all([name])[0].experiment
+    fit = replace(experiment.fits[0], **changes)
+    return Experiment(fit, references=references or experiment.references, deterministic=experiment.deterministic)
 
 
 def kinds(port):
@@ -75,18 +91,27 @@ def test_ports_rebuilt_from_bug_reports(case, tmp_path):
 
 @pytest.mark.parametrize("kind", BROKEN)
 def test_each_mistake_is_named_first(kind):
-    assert repro.explain(edited_built_in(*BROKEN[kind])).findings[0].kind == kind
+    name, changes = BROKEN[kind]
+    assert repro.explain(built_in(name, **changes)).findings[0].kind == kind
 
 
 def test_the_rate_of_the_reference_runs_replaces_only_the_rate():
-    (finding,) = repro.explain(edited_built_in("fashion_mlp", "lr=0.5", "lr=0.1, momentum=0.2")).findings
+    (finding,) = repro.explain(built_in("fashion_mlp", optimizer=keras.optimizer("sgd", lr=0.1, momentum=0.2))).findings
     assert finding.kind == "learning-rate"
     assert finding.fix == 'optimizer=keras.optimizer("sgd", learning_rate=0.5, momentum=0.2)'
-    assert kinds(edited_built_in("fashion_mlp", 'optimizer=keras.optimizer("sgd", lr=0.5)', finding.fix)) == []
+    assert kinds(built_in("fashion_mlp", **eval(f"dict({finding.fix})"))) == []
+
+
+def test_a_stale_spread_says_nothing_about_the_rate():
+    references = built_in("fashion_mlp").references
+    first, *others = references.figures
+    edited = structs.replace(references, figures=[structs.replace(first, text="9.0"), *others])
+    assert kinds(built_in("fashion_mlp", edited, optimizer=keras.optimizer("sgd", lr=0.1))) == []
 
 
 def test_the_likeliest_cause_comes_first_and_differs_points_to_it(cli):
-    port = edited_built_in("fashion_mlp", *SOFTMAX, "keras.initialised(", "(", "batch_size=256", "batch_size=2048")
+    softmax = "nn.Linear(256, 10)", "nn.Linear(256, 10), nn.Softmax(1)"
+    port = edited_built_in("fashion_mlp", *softmax, "keras.initialised(", "(", "batch_size=256", "batch_size=2048")
     assert "repro explain fashion_mlp.py" in cli("run", port, "--epochs", 1).out
     explained = cli("explain", port, "--json")
     assert [finding["kind"] for finding in explained.json["findings"]] == ["softmax-twice", "steps", "initialisers"]

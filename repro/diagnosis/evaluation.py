@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from repro.data.batch import Values, tensors_of
+from repro.diagnosis.construction import BATCH_NORMS
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.probe import Probe
 from repro.diagnosis.trace import Call
@@ -24,9 +26,9 @@ def mixed_samples(probe: Probe) -> Iterator[Finding]:
 
 
 def randomness(probe: Probe) -> Iterator[Finding]:
-    if _agree(probe.outputs_of_copy(probe.inputs, seed=0), probe.outputs_of_copy(probe.inputs, seed=1)):
+    if _agree(probe.outputs_of_copy(probe.batch, seed=0), probe.outputs_of_copy(probe.batch, seed=1)):
         return
-    if _agree(probe.outputs_of(probe.inputs), probe.outputs_of(probe.inputs)):
+    if _agree(probe.outputs_of(probe.batch), probe.outputs_of(probe.batch)):
         return  # the copies differ only because their weights come from a generator that no seed reaches
     evidence = "The same inputs give other outputs each time, which moves the validation and test metrics. "
     cause, fix, sure = _cause_of_randomness(probe)
@@ -35,20 +37,22 @@ def randomness(probe: Probe) -> Iterator[Finding]:
 
 def _samples_mix(probe: Probe, change: Callable[[nn.Module], None] | None = None) -> bool:
     """Replace each half of a batch in turn, and see whether the outputs of the other half move."""
-    half = len(probe.inputs) // 2
-    if half == 0 or len(probe.outputs) != len(probe.inputs):
+    count = len(probe.batch)
+    half = count // 2
+    if half == 0:
         return False
-    front, back = probe.inputs[:half], probe.inputs[-half:]
+    rows = torch.arange(count)
 
-    def outputs(*parts: Tensor) -> Tensor:
-        return probe.outputs_of_copy(torch.cat(parts), change=change)
+    def outputs(taken: Tensor, kept: slice) -> Values:
+        """The rows stay in their order, since a model may need them sorted by length."""
+        values = probe.outputs_of_copy(probe.batch.take(taken), change=change)
+        return tuple(tensor[kept] for tensor in tensors_of(values) if tensor.shape[:1] == (count,))
 
-    both = outputs(front, back)
-    if not _agree(both, outputs(front, back)):
-        return False  # a random generator of the model's own would look like mixing
-    front_stays = _agree(both[:half], outputs(front, front)[:half])
-    back_stays = _agree(both[half:], outputs(back, back)[half:])
-    return not (front_stays and back_stays)
+    for replaced, kept in ((rows.clamp(max=half - 1), slice(half)), (rows.clamp(min=half), slice(half, None))):
+        before = outputs(rows, kept)
+        if not _agree(before, outputs(replaced, kept)):
+            return _agree(before, outputs(rows, kept))  # a random generator of the model's own would look like mixing
+    return False
 
 
 def _cause_of_mixing(probe: Probe) -> tuple[str, str, bool]:
@@ -57,7 +61,7 @@ def _cause_of_mixing(probe: Probe) -> tuple[str, str, bool]:
     if time_first and _batch_first_helps(probe):
         cause = f"{time_first[0]} reads the first axis as time, and the data has the samples there."
         return cause, "\n".join(f"{path}.batch_first = True" for path in time_first), True
-    batch = len(probe.inputs)
+    batch = len(probe.batch)
     for call in probe.model_trace.calls:
         if call.input_shape[:1] != (batch,):
             continue
@@ -70,7 +74,7 @@ def _cause_of_mixing(probe: Probe) -> tuple[str, str, bool]:
             cause = f"A {call.name} from {call.input_shape} to {call.output_shape} deals their values out anew."
             return cause, call.instruction(f"move the axes with transpose or permute, and not with {call.name}"), True
     for layer, path in probe.paths.items():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and not layer.track_running_stats:
+        if isinstance(layer, BATCH_NORMS) and not layer.track_running_stats:
             cause = f"{path} keeps no moving averages. Keras does the same only for a layer called with training=True."
             return cause, f"remove track_running_stats=False from {path}", False
     cause = "Few Keras models do that, and only with an operation over axis 0."
@@ -142,7 +146,10 @@ def _omits_training(call: Call) -> bool:
     return len(written.args) < 3 and keywords <= {"p", "inplace"}
 
 
-def _agree(outputs: Tensor, others: Tensor) -> bool:
-    """Equal, but for rounding."""
-    rounding = 1e-5 * outputs.nan_to_num(0, 0, 0).abs().max().item()
-    return outputs.shape == others.shape and torch.allclose(outputs, others, rtol=0, atol=rounding, equal_nan=True)
+def _agree(outputs: Values, others: Values) -> bool:
+    return all(map(_equal_but_for_rounding, tensors_of(outputs), tensors_of(others)))
+
+
+def _equal_but_for_rounding(values: Tensor, others: Tensor) -> bool:
+    rounding = 1e-5 * values.float().nan_to_num(0, 0, 0).abs().max().item()
+    return values.shape == others.shape and torch.allclose(values, others, rtol=0, atol=rounding, equal_nan=True)

@@ -1,50 +1,66 @@
 """Run every inspection on every fit of a port."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
+from torch import nn
 
 from repro.data.folder import data_dir
+from repro.data.splits import CPU
 from repro.diagnosis import evaluation, logits, loss, model, optimizer, samples, weights
 from repro.diagnosis.finding import Diagnosis, Finding
-from repro.diagnosis.probe import CPU, Probe
+from repro.diagnosis.output import Output
+from repro.diagnosis.probe import Probe, probes_of
 from repro.errors import ReproError, describe
 from repro.experiment.catalogue import Loaded
-from repro.hardware.arithmetic import repeatable
+from repro.experiment.description import Experiment
+from repro.experiment.fit import Fit
+from repro.hardware.arithmetic import repeatable, seed_everything
 from repro.hardware.device import default_threads
+from repro.measurements import Hyperparameters, Measurements
+from repro.verdict.figures import Figures
+from repro.verdict.spread import why_stale
 
-# Among findings of equal effect, this order holds: a cause before its symptom.
-INSPECTIONS = (
+# Among findings of equal effect, the order of these lists holds: a cause before its symptom.
+OF_THE_WIRING = (
     weights.held_outside_parameters,
     weights.layers_outside_the_model,
     weights.left_out_of_optimizer,
     weights.cut_off_from_gradient,
     evaluation.mixed_samples,
+)
+OF_EACH_OUTPUT = (
     logits.activation_on_logits,
     logits.missing_logarithm,
     loss.broadcast_targets,
     loss.summed_loss,
     loss.other_loss,
-    samples.pixel_scale,
     samples.unrelated_labels,
-    model.other_structure,
+    loss.class_weights,
+    loss.other_cross_entropy,
+)
+OF_A_NEW_OPTIMIZER = (
     optimizer.other_rate,
     optimizer.adadelta_rate,
-    samples.epoch_length,
-    evaluation.randomness,
     optimizer.torch_defaults,
     optimizer.other_formula,
     optimizer.weight_decay,
-    loss.class_weights,
+    optimizer.other_release,
+)
+OF_THE_REST = (
+    samples.pixel_scale,
+    model.other_structure,
+    samples.epoch_length,
+    evaluation.randomness,
     model.batch_norm_momentum,
     model.layer_defaults,
     model.default_initialisers,
     model.random_start,
     loss.divergence,
     samples.too_few_epochs,
-    loss.other_cross_entropy,
-    optimizer.other_release,
 )
 
 # A cause, and the kinds of finding whose advice would mislead until it is fixed.
@@ -60,16 +76,14 @@ SYMPTOMS = {
 
 def inspect_port(loaded: Loaded, folder: Path | None) -> Diagnosis:
     experiment = loaded.experiment
-    found = []
     with data_dir(folder), repeatable(CPU, default_threads()), warnings.catch_warnings(action="ignore"):
-        for number in range(1, len(experiment.fits) + 1):
-            try:
-                of_fit = _inspect_fit(Probe(experiment, number))
-            except Exception as error:
-                raise ReproError(describe(error)) from error
-            if len(experiment.fits) > 1:
-                of_fit = [structs.replace(finding, title=f"Fit {number}: {finding.title}") for finding in of_fit]
-            found += of_fit
+        try:
+            of_fits = _models_without_parameters(experiment) or _inspect_fits(experiment)
+        except Exception as error:
+            raise ReproError(describe(error)) from error
+    found = []
+    for number, findings in of_fits.items():
+        found += [_titled(f"Fit {number}", finding) if len(experiment.fits) > 1 else finding for finding in findings]
     found.sort(key=lambda finding: finding.effect)
     return Diagnosis(
         experiment=loaded.name,
@@ -79,12 +93,62 @@ def inspect_port(loaded: Loaded, folder: Path | None) -> Diagnosis:
     )
 
 
-def _inspect_fit(probe: Probe) -> list[Finding]:
-    if not list(probe.bare_model.parameters()):
-        # No optimiser can be built, so name the cause if it is known.
-        hidden = list(weights.held_outside_parameters(probe))
-        if hidden:
-            return hidden
-    found = [finding for inspection in INSPECTIONS for finding in inspection(probe)]
-    symptoms = {kind for finding in found if finding.sure for kind in SYMPTOMS.get(finding.kind, ())}
-    return [finding for finding in found if finding.kind not in symptoms]
+def _models_without_parameters(experiment: Experiment) -> dict[int, list[Finding]]:
+    """No optimiser can be built for such a model, so name the cause if it is known."""
+    for number, fit in enumerate(experiment.fits, 1):
+        if fit.continues:
+            continue
+        seed_everything(0)
+        built = fit.model()
+        if isinstance(built, nn.Module) and not list(built.parameters()):
+            hidden = list(weights.hidden_in(built))
+            if hidden:
+                return {number: hidden}
+    return {}
+
+
+def _inspect_fits(experiment: Experiment) -> dict[int, list[Finding]]:
+    """A fit inherits the mistakes of those that it continues, so each kind is reported for the first that shows it."""
+    probes = probes_of(experiment)
+    for probe, settings in zip(probes, _settings_of_spread(experiment, probes), strict=False):
+        probe.reference_settings = settings
+    found = {}
+    seen_in_chain: dict[Fit, set[tuple[str, bool]]] = {}
+    for probe in probes:
+        findings = list(_inspect_fit(probe))
+        symptoms = {kind for finding in findings if finding.sure for kind in SYMPTOMS.get(finding.kind, ())}
+        findings = [finding for finding in findings if finding.kind not in symptoms]
+        seen = seen_in_chain[probe.earlier.fit] if probe.earlier else set()
+        found[probe.number] = [finding for finding in findings if (finding.kind, finding.sure) not in seen]
+        seen_in_chain[probe.fit] = seen | {(finding.kind, finding.sure) for finding in findings}
+    return found
+
+
+def _inspect_fit(probe: Probe) -> Iterator[Finding]:
+    for inspection in OF_THE_WIRING:
+        yield from inspection(probe)
+    for head in probe.assembly.objective.heads:
+        output = Output(probe, head)
+        of_output = OF_EACH_OUTPUT if output.is_plain else [loss.summed_loss]
+        for finding in (finding for inspection in of_output for finding in inspection(output)):
+            yield _titled(f"Output {head.name}", finding) if head.name else finding
+    if not probe.fit.continues or not probe.fit.continues.keeps_optimizer:
+        for inspection in OF_A_NEW_OPTIMIZER:
+            yield from inspection(probe)
+    for inspection in OF_THE_REST:
+        yield from inspection(probe)
+
+
+def _settings_of_spread(experiment: Experiment, probes: list[Probe]) -> list[Hyperparameters]:
+    """For each fit. A spread that no longer belongs to the references says nothing about the source."""
+    spread = experiment.references.spread
+    if not spread:
+        return []
+    untrained = Measurements(0, 0, "cpu", fits=[probe.measured for probe in probes])
+    with np.errstate(all="ignore"):
+        figures = Figures.of(experiment.references, [untrained], experiment.deterministic, spread.reading)
+        return [] if why_stale(spread, figures) else spread.hyperparameters
+
+
+def _titled(place: str, finding: Finding) -> Finding:
+    return structs.replace(finding, title=f"{place}: {finding.title}")

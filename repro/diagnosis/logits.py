@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.fixes import arguments, torch_loss_settings
+from repro.diagnosis.output import Output
 from repro.diagnosis.probe import Probe
 from repro.diagnosis.trace import Call
 
@@ -20,17 +21,17 @@ _APPLY_SOFTMAX = {"cross_entropy", "softmax", "log_softmax"}
 _APPLY_SIGMOID = {"binary_cross_entropy_with_logits", "sigmoid"}
 
 
-def activation_on_logits(probe: Probe) -> Iterator[Finding]:
+def activation_on_logits(output: Output) -> Iterator[Finding]:
     # Only what the loss does to the outputs themselves counts: after a logarithm, probabilities are logits again.
-    applied = {call.name for call in probe.loss_trace.calls if _skip_rearranging(call.previous) is None}
+    applied = {call.name for call in output.loss_trace.calls if _skip_rearranging(call.previous) is None}
     takes_softmax = bool(applied & _APPLY_SOFTMAX)
     takes_sigmoid = bool(applied & _APPLY_SIGMOID)
-    last = _last_operation(probe)
+    last = _skip_rearranging(output.last_call)
     if last is None or not (takes_softmax or takes_sigmoid):
         return
     if last.name in _ACTIVATIONS:
         activation = last.name
-    elif _are_probabilities(probe.outputs):
+    elif _are_probabilities(output.values):
         activation = "softmax"
     else:
         return
@@ -38,8 +39,8 @@ def activation_on_logits(probe: Probe) -> Iterator[Finding]:
     if activation == "softmax" and takes_softmax:
         kind, title = "softmax-twice", "Softmax is applied twice"
         evidence = "The model ends in a softmax, and the loss takes one again."
-        if probe.outputs.dim() == 2:
-            classes = probe.outputs.shape[1]
+        if output.values.dim() == 2:
+            classes = output.values.shape[1]
             floor = math.log(math.e + classes - 1) - 1
             evidence += f" With {classes} classes the mean loss can then never fall below {floor:.2f}."
     elif activation == "sigmoid" and takes_sigmoid:
@@ -50,36 +51,32 @@ def activation_on_logits(probe: Probe) -> Iterator[Finding]:
         evidence = f"The loss takes logits, which need their whole range, and the model ends in {activation}."
 
     # With from_logits=True, the source's loss takes whatever its model ends in, so the port may be faithful.
-    may_be_copied = getattr(probe.loss, "from_logits", False)
+    may_be_copied = getattr(output.loss, "from_logits", False)
     if not may_be_copied:
         evidence += " If the source does this too, say so with keras.loss(..., from_logits=True)."
-    layer = _sole_use(probe, last)
+    layer = _sole_use(output.probe, last)
     fix = f"{layer} = nn.Identity()" if layer else last.instruction(f"remove the last {activation}")
     yield Finding(kind, Effect.RUINS, title, evidence, fix, sure=not may_be_copied)
 
 
-def missing_logarithm(probe: Probe) -> Iterator[Finding]:
-    applied = probe.loss_trace.names
-    largest = probe.outputs.max().item()
+def missing_logarithm(output: Output) -> Iterator[Finding]:
+    applied = output.loss_trace.names
+    largest = output.values.max().item()
     if "nll_loss" not in applied or applied & {"log", "log_softmax", "logsumexp"} or largest <= 0:
         return
-    last = _last_operation(probe)
-    settings = torch_loss_settings(probe.loss)
+    last = _skip_rearranging(output.last_call)
+    settings = torch_loss_settings(output.loss)
     if last and last.name == "softmax":
         fix = last.instruction("call log_softmax in place of softmax")
-        layer = _sole_use(probe, last)
+        layer = _sole_use(output.probe, last)
         if layer and isinstance(last.layer, nn.Softmax):
             fix = f"{layer} = nn.LogSoftmax(dim={last.layer.dim})"
     elif settings is not None:
-        fix = f"loss=nn.CrossEntropyLoss({arguments(settings)})"
+        fix = output.loss_fix(f"nn.CrossEntropyLoss({arguments(settings)})")
     else:
         fix = "in the loss, call cross_entropy in place of nll_loss"
     evidence = f"It expects log-probabilities, which are never positive, and the model's outputs reach {largest:.3g}."
     yield Finding("no-logarithm", Effect.RUINS, "NLLLoss gets no logarithms", evidence, fix)
-
-
-def _last_operation(probe: Probe) -> Call | None:
-    return _skip_rearranging(probe.model_trace.last)
 
 
 def _skip_rearranging(call: Call | None) -> Call | None:

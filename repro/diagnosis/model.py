@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 import torch
+from msgspec import structs
 from torch import nn
 
-from repro.diagnosis.construction import BATCH_NORMS, INITIALISED_LAYERS
+from repro.diagnosis.construction import BATCH_NORMS, INITIALISED_LAYERS, TorchDefault
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.fixes import listed
 from repro.diagnosis.probe import Probe
@@ -23,9 +24,15 @@ _DEFAULTS: dict[type[nn.Module], dict[str, tuple[float, float]]] = {
 
 
 def other_structure(probe: Probe) -> Iterator[Finding]:
-    if probe.number > 1:
-        return
-    checks = structure_checks(probe.experiment.references, [probe.structure])
+    references, structure = probe.experiment.references, probe.measured.structure
+    of_this_fit = structs.replace(
+        references,
+        layers=references.layers if probe.number == 1 else [],
+        facts=[structs.replace(fact, fit=1) for fact in references.facts if fact.fit == probe.number],
+    )
+    # Only reading a stream would show how long it is.
+    splits = {name: structure.splits[name] for name, source in probe.data.named.items() if source.rows}
+    checks = structure_checks(of_this_fit, [structs.replace(structure, splits=splits)])
     misses = [check for check in checks if check.status == "miss"]
     if not misses:
         return
@@ -79,11 +86,8 @@ def layer_defaults(probe: Probe) -> Iterator[Finding]:
         return
     alike: dict[tuple[type[nn.Module], tuple[str, ...]], list[str]] = {}
     for layer, path in probe.paths.items():
-        left = tuple(
-            setting
-            for setting, (torch_default, _) in _DEFAULTS.get(type(layer), {}).items()
-            if probe.construction.is_left_out(layer, setting) and getattr(layer, setting) == torch_default
-        )
+        settings = _DEFAULTS.get(type(layer), {})
+        left = tuple(setting for setting in settings if isinstance(getattr(layer, setting), TorchDefault))
         if left:
             alike.setdefault((type(layer), left), []).append(path)
     for (kind, left), paths in alike.items():

@@ -16,7 +16,7 @@ ADADELTA_RATES = (1.0, 0.001)  # the default before TensorFlow 2, and since
 
 
 def other_rate(probe: Probe) -> Iterator[Finding]:
-    used, reference = probe.hyperparameters, probe.reference_settings
+    used, reference = probe.measured.hyperparameters, probe.reference_settings
     if not reference:
         return
     if used.optimizer != reference.optimizer:
@@ -36,15 +36,17 @@ def other_rate(probe: Probe) -> Iterator[Finding]:
 
 def adadelta_rate(probe: Probe) -> Iterator[Finding]:
     """The two defaults are a thousandfold apart, and code is often copied from one release to another."""
-    used = probe.hyperparameters
+    used = probe.measured.hyperparameters
     others = [rate for rate in ADADELTA_RATES if not math.isclose(rate, used.lr, rel_tol=1e-6)]
     if not probe.keras or used.optimizer != "Adadelta" or len(others) != 1 or probe.reference_settings:
         return
+    if not probe.uses_initial_rate:
+        return
     other = others[0]
     evidence = f"Its rate is {used.lr:g}. Keras's default went from 1 to 0.001 with TensorFlow 2."
-    printed = probe.printed("loss").get(1)
-    ours = probe.first_epoch_loss() if printed else None
-    with_other = probe.first_epoch_loss(lr=other) if printed else None
+    printed = probe.printed_first("loss")
+    ours = probe.first_epoch("loss") if printed else None
+    with_other = probe.first_epoch("loss", lr=other) if printed else None
     if printed and ours is not None and with_other is not None:
         if abs(ours - printed) <= 2 * abs(with_other - printed):
             return
@@ -64,8 +66,8 @@ def torch_defaults(probe: Probe) -> Iterator[Finding]:
     left = left_at_torch_defaults(probe)
     if not left:
         return
-    name, group = type(probe.optimizer).__name__, probe.optimizer.param_groups[0]
-    comparisons = [f"{setting} is {group[setting]:g}, and Keras's default is {left[setting]:g}" for setting in left]
+    name, ours = type(probe.optimizer).__name__, probe.optimizer.defaults
+    comparisons = [f"{setting} is {ours[setting]:g}, and Keras's default is {left[setting]:g}" for setting in left]
     effect = Effect.SHIFTS
     if "lr" in left:
         effect = Effect.RUINS
@@ -86,12 +88,13 @@ def other_formula(probe: Probe) -> Iterator[Finding]:
     translated = as_keras(probe)
     if not probe.keras or not translated or isinstance(probe.fit.optimizer, optimizers.Optimizer):
         return
-    if not probe.can_train or probe.weights_without_gradient or isinstance(probe.optimizer, optim.SGD):
+    if not probe.trains_as_written or probe.weights_without_gradient or isinstance(probe.optimizer, optim.SGD):
         return
     ours = probe.first_losses()
     theirs = probe.first_losses(optimizer=probe.keras.optimizer(translated.name, **translated.settings))
     tolerance = 1e-3 if probe.experiment.deterministic else 0.05
-    if math.isfinite(ours[-1]) and not math.isclose(sum(ours), sum(theirs), rel_tol=tolerance):
+    differs = math.isfinite(ours[-1]) and not math.isclose(sum(ours), sum(theirs), rel_tol=tolerance)
+    if differs and ours == probe.first_losses():  # data that no seed reaches would differ with one optimiser too
         yield Finding(
             "optimizer-formula",
             Effect.SHIFTS,

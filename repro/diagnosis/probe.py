@@ -1,31 +1,36 @@
-"""A fit's real model, data, loss and optimiser, built as training builds them.
+"""A fit's real model, data, loss and optimiser, as training assembles them.
 
 The inspections reach training and the data through `Probe` alone.
 """
 
-import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from repro.data.batch import Batch
-from repro.data.sources import Source
+from repro.data.batch import Batch, Values
+from repro.data.sources import Indexed, Source
+from repro.data.splits import CPU, Splits
 from repro.diagnosis.construction import Construction
 from repro.diagnosis.fixes import layer_paths
 from repro.diagnosis.trace import Trace, trace
+from repro.diagnosis.trial import Trial, has_unknown_start, is_rate_replaced, schedulers_of
 from repro.errors import ReproError
 from repro.experiment.description import Experiment
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.interface import Keras
-from repro.measurements import Hyperparameters, Structure
+from repro.measurements import FitMeasurements, Hyperparameters
 from repro.training.assembly import Assembly, Conditions
+from repro.training.fresh_start import restored_afterwards
 from repro.training.loop import load_data, train_fit
+from repro.training.seeds import conditions_of, load_all_data
 from repro.training.structure import structure_of
 
 MOST_SAMPLES = 64
@@ -33,35 +38,48 @@ FEWEST_SAMPLES = 4
 SMALL_BATCH_VALUES = 2**18
 PROBE_STEPS = 20
 LONGEST_EPOCH = 2000  # steps; a longer epoch is not tried
-CPU = torch.device("cpu")
+
+
+def probes_of(experiment: Experiment) -> list["Probe"]:
+    """One for each fit."""
+    probes: dict[Fit, Probe] = {}
+    for index, (fit, data) in enumerate(zip(experiment.fits, load_all_data(experiment, CPU), strict=True)):
+        earlier = probes[fit.continues.fit] if fit.continues else None
+        probes[fit] = Probe(experiment, index + 1, data, earlier)
+    return list(probes.values())
 
 
 class Probe:
-    def __init__(self, experiment: Experiment, number: int) -> None:
+    """`earlier` is the probe of the fit that this one continues. That fit is assembled, but not trained."""
+
+    def __init__(self, experiment: Experiment, number: int, data: Splits, earlier: "Probe | None") -> None:
         self.experiment = experiment
         self.number = number  # of the fit, from 1
+        self.data = data
+        self.earlier = earlier
         self.fit = experiment.fits[number - 1]
         self.keras = experiment.keras
-        self.loss = self.fit.losses[0]
-        self._data = load_data(self.fit, CPU)
+        self.reference_settings: Hyperparameters | None = None  # of the runs in the spread, if that can be used
+        self._conditions = replace(conditions_of(experiment, number, Conditions()), checks_labels=False)
+        self.construction = Construction()
+        with self.construction.watching():
+            self.assembly = self._assemble()
+        with self.assembly.rules.in_force():
+            self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+            self.measured = FitMeasurements(self.assembly.hyperparameters(), structure_of(self.assembly), "")
 
     # What the source says
-
-    @property
-    def reference_settings(self) -> Hyperparameters | None:
-        """Those of the runs in the spread."""
-        spread = self.experiment.references.spread
-        if spread and len(spread.hyperparameters) >= self.number:
-            return spread.hyperparameters[self.number - 1]
-        return None
 
     def printed(self, metric: str) -> dict[int, float]:
         """What the source printed at the end of each epoch of this fit."""
         return {
             figure.epoch: figure.value
-            for figure in self.experiment.references.figures
-            if figure.metric == metric and figure.fit == self.number and figure.epoch and figure.sample is None
+            for figure in self.experiment.figures_of(self.number)
+            if figure.metric == metric and figure.epoch and figure.sample is None
         }
+
+    def printed_first(self, metric: str) -> float | None:
+        return self.printed(metric).get(self.fit.initial_epoch + 1)
 
     @property
     def keras_name(self) -> str:
@@ -75,130 +93,72 @@ class Probe:
 
     # The data
 
-    @property
-    def samples(self) -> int:
-        return self._data.train.rows or 0
+    @cached_property
+    def batch(self) -> Batch:
+        """The samples that are probed. Large ones come no more at a time than in training, to spare memory."""
+        affordable = SMALL_BATCH_VALUES // sum(tensor[0].numel() for tensor in self.assembly.example.tensors())
+        count = min(max(affordable, self.assembly.batch_size, FEWEST_SAMPLES), MOST_SAMPLES)
+        return spaced_rows(self.data.train, count)
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(self.samples / self.fit.batch_size)
+    @cached_property
+    def counted_epoch(self) -> tuple[int, int] | None:
+        """The samples and steps of the first epoch, found by reading it. None where that would take too long."""
+        stretches = islice(self.assembly.feed.epoch(), LONGEST_EPOCH + 1)
+        sizes = [(len(stretch.samples), stretch.steps) for stretch in stretches]
+        if len(sizes) > LONGEST_EPOCH:
+            return None
+        return sum(samples for samples, _ in sizes), sum(steps for _, steps in sizes)
 
-    @property
-    def validation_samples(self) -> int:
-        return (self._data.val.rows or 0) if self._data.val else 0
-
-    def samples_with(self, validation_split: float) -> int | None:
+    def rows_with(self, validation_split: float) -> int | None:
         """How many samples the port would train on. None if its data cannot be split so."""
         try:
             return load_data(replace(self.fit, validation_split=validation_split), CPU).train.rows
         except ReproError:
             return None
 
-    def training_rows(self, count: int) -> tuple[Tensor, Tensor]:
-        return _spaced_rows(self._data.train, count)
-
-    def validation_rows(self, count: int) -> tuple[Tensor, Tensor]:
-        assert self._data.val
-        return _spaced_rows(self._data.val, count)
-
-    @property
-    def _batch_size(self) -> int:
-        """Of the batch that is probed. Large samples come no more at a time than in training, to spare memory."""
-        affordable = SMALL_BATCH_VALUES // self._data.train.preview.tensors()[0][0].numel()
-        return min(max(affordable, self.fit.batch_size, FEWEST_SAMPLES), MOST_SAMPLES)
-
-    @cached_property
-    def inputs(self) -> Tensor:
-        return self.training_rows(self._batch_size)[0]
-
-    @cached_property
-    def targets(self) -> Tensor:
-        return self.training_rows(self._batch_size)[1]
-
     # The untrained model
-
-    @cached_property
-    def bare_model(self) -> nn.Module:
-        """As the user's function returns it. This works even where no optimiser can be built for it."""
-        seed_everything(0)
-        model = self.fit.model()
-        if not isinstance(model, nn.Module):
-            raise ReproError(f"model must return a torch.nn.Module, not {type(model).__name__}.")
-        return model
 
     @property
     def model(self) -> nn.Module:
-        return self._untrained.model
+        return self.assembly.model
 
     @property
     def optimizer(self) -> Optimizer:
-        return self._untrained.optimizer
-
-    @property
-    def hyperparameters(self) -> Hyperparameters:
-        return self._untrained.hyperparameters()
-
-    @property
-    def construction(self) -> Construction:
-        """How `model` and `optimizer` were built."""
-        return self._watched_build[1]
+        return self.assembly.optimizer
 
     @cached_property
     def paths(self) -> dict[nn.Module, str]:
         return layer_paths(self.model)
 
     @cached_property
-    def structure(self) -> Structure:
-        return structure_of(self._untrained)
-
-    @cached_property
-    def outputs(self) -> Tensor:
-        return self.outputs_of(self.inputs)
-
-    @cached_property
     def model_trace(self) -> Trace:
         """One pass in evaluation mode."""
-        inputs = self._untrained.network.prepared(self.inputs)
-        model = self.model.eval()
-        with torch.no_grad():
-            return trace(lambda: model(inputs))
+        return trace(lambda: self.outputs_of(self.batch))
 
-    @cached_property
-    def loss_trace(self) -> Trace:
-        outputs, targets = self.outputs_of(self.inputs), self.targets
-        return trace(lambda: self.loss(outputs, targets))
-
-    def outputs_of(self, inputs: Tensor) -> Tensor:
-        return _predict(self._untrained, inputs)
-
-    def loss_of(self, inputs: Tensor, targets: Tensor) -> float:
-        """Without the penalty. The model runs first, since a loss may read what the last pass left behind."""
-        return self.loss(self.outputs_of(inputs), targets).mean().item()
+    def outputs_of(self, batch: Batch) -> Values:
+        return _predict(self.assembly, batch)
 
     def model_of_seed(self, seed: int) -> nn.Module:
-        return self._build(self.fit, seed).model
+        return self._assemble(seed).model
 
-    def outputs_of_copy(
-        self, inputs: Tensor, seed: int = 0, change: Callable[[nn.Module], None] | None = None
-    ) -> Tensor:
-        """The outputs of a new copy of `model`, so that no state carries over. `seed` is for the pass alone."""
-        step = self._build(self.fit)
-        if change:
-            change(step.model)
-        seed_everything(seed)
-        return _predict(step, inputs)
+    def outputs_of_copy(self, batch: Batch, seed: int = 0, change: Callable[[nn.Module], None] | None = None) -> Values:
+        """The outputs of a new copy of the model, so that no state carries over. `seed` is for the pass alone."""
+        assembly = self._assemble()
+        with restored_afterwards(assembly.model):
+            if change:
+                change(assembly.model)
+            seed_everything(seed)
+            return _predict(assembly, batch)
 
     @cached_property
     def first_layer_inputs(self) -> Tensor | None:
         """What the first layer with weights gets, since a model may scale its inputs itself."""
         seen: list[Tensor] = []
-
-        def listen(model: nn.Module) -> None:
-            for layer in model.modules():
-                if list(layer.parameters(recurse=False)):
-                    layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1]))
-
-        self.outputs_of_copy(self.inputs, change=listen)
+        layers = [layer for layer in self.model.modules() if list(layer.parameters(recurse=False))]
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[:1])))
+            self.outputs_of(self.batch)
         return seen[0] if seen and isinstance(seen[0], Tensor) else None
 
     # Training
@@ -208,66 +168,69 @@ class Probe:
         """The trainable weights that the loss does not reach."""
         if self.fit.gradient:
             return []
-        step = self._build(self.fit)
-        step.model.train()
-        loss = step.step.forward(Batch(self.inputs, self.targets), training=True)[1][0]
-        if loss.requires_grad:
-            loss.backward()
-        weights = step.model.named_parameters()
-        return [name for name, weight in weights if weight.requires_grad and weight.grad is None]
+        assembly = self._assemble()
+        with restored_afterwards(assembly.model), assembly.rules.in_force():
+            assembly.model.train()
+            _, losses = assembly.step.forward(self.batch.map(torch.clone), training=True)
+            if losses[0].requires_grad:
+                losses[0].backward()
+            weights = assembly.model.named_parameters()
+            unreached = [name for name, weight in weights if weight.requires_grad and weight.grad is None]
+            assembly.model.zero_grad()
+        return unreached
 
     @property
     def can_train(self) -> bool:
-        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
-        return len(self.weights_without_gradient) < len(trainable)
+        return len(self.weights_without_gradient) < len(self.trainable)
+
+    @property
+    def trains_as_written(self) -> bool:
+        """Whether the first steps here are the port's own. Neither earlier fits nor the user's callbacks are run."""
+        return self.can_train and not self.earlier and not has_unknown_start(self.fit)
+
+    @property
+    def uses_initial_rate(self) -> bool:
+        """Whether the rate that the optimiser is built with surely counts."""
+        return not has_unknown_start(self.fit) and not is_rate_replaced(self.fit)
 
     def first_losses(self, **changes: Any) -> list[float]:
         """The loss at each of the first steps. `changes` replace arguments of the fit."""
-        steps = min(PROBE_STEPS, self.fit.epochs * self.steps_per_epoch)
-        return self._train(replace(self.fit, **changes), steps)
+        trial = Trial(PROBE_STEPS)
+        self._train(replace(self.fit, **changes), trial)
+        return trial.losses
 
-    def first_epoch_loss(self, lr: float | None = None) -> float | None:
-        """About what the port would print after one epoch. None where that would take too long to find out."""
-        if self.steps_per_epoch > LONGEST_EPOCH or not self.can_train:
+    def first_epoch(self, metric: str, lr: float | None = None) -> float | None:
+        """About what the port would print after one epoch. None where that cannot be found out quickly."""
+        if not self.trains_as_written or (self.assembly.feed.steps or 0) > LONGEST_EPOCH:
             return None
-        losses = self._train(self.fit, self.steps_per_epoch, lr)
-        return sum(losses) / len(losses)
+        trial = Trial(LONGEST_EPOCH + 1)
+        measured = self._train(replace(self.fit, epochs=self.fit.initial_epoch + 1), trial, lr)
+        return measured.curves[metric][0] if len(trial.losses) <= LONGEST_EPOCH else None
 
-    def _train(self, fit: Fit, steps: int, lr: float | None = None) -> list[float]:
-        short = replace(
-            fit, initial_epoch=0, callbacks=(), schedule=None, epochs=1, steps_per_epoch=steps, watch={}, predict=None
-        )
-        data = replace(self._data, val=None, test=None)
-        trained = train_fit(short, data, 0, Conditions(checks_labels=False, lr=lr, keras=Keras("2.15")))
-        return list(trained.last_epoch.of_batches("loss").tolist())
+    def _train(self, fit: Fit, trial: Trial, lr: float | None = None) -> FitMeasurements:
+        fit = replace(fit, callbacks=schedulers_of(fit), schedule=None, watch={}, predict=None)
+        data = replace(self.data, val=None, test=None)
+        conditions = replace(self._conditions, lr=lr)
+        with trial.undo:
+            return train_fit(fit, data, 0, conditions, callbacks=[trial], previous=self._previous(0)).measured
 
-    @property
-    def _untrained(self) -> Assembly:
-        return self._watched_build[0]
+    def _assemble(self, seed: int = 0) -> Assembly:
+        return Assembly(self.fit, self.data, seed, self._conditions, self._previous(seed))
 
-    @cached_property
-    def _watched_build(self) -> tuple[Assembly, Construction]:
-        construction = Construction()
-        with construction.watching():
-            return self._build(self.fit), construction
-
-    def _build(self, fit: Fit, seed: int = 0) -> Assembly:
-        return Assembly(fit, self._data, seed, Conditions(keras=self.keras))
+    def _previous(self, seed: int) -> Assembly | None:
+        return self.earlier._assemble(seed) if self.earlier else None
 
 
-def _predict(assembly: Assembly, inputs: Tensor) -> Tensor:
+def spaced_rows(source: Source, count: int) -> Batch:
+    """Rows from all over the split, since it may be sorted by class. Of a stream, the start of its first batch."""
+    if not isinstance(source, Indexed):
+        return source.preview[:count]
+    rows = torch.linspace(0, source.rows - 1, min(count, source.rows), dtype=torch.float64)
+    return source.take(rows.round().long())
+
+
+@torch.no_grad()
+def _predict(assembly: Assembly, batch: Batch) -> Values:
     """In one batch, since it may matter which samples share one."""
     assembly.model.eval()
-    with torch.no_grad():
-        outputs = assembly.network(inputs.clone())
-    assert isinstance(outputs, Tensor)
-    return outputs
-
-
-def _spaced_rows(source: Source, count: int) -> tuple[Tensor, Tensor]:
-    """Rows from all over the split, since it may be sorted by class."""
-    available = len(source.preview)
-    rows = torch.linspace(0, available - 1, min(count, available), dtype=torch.float64).round().long()
-    samples = source.preview.take(rows)
-    assert isinstance(samples.inputs, Tensor) and isinstance(samples.targets, Tensor)
-    return samples.inputs, samples.targets
+    return assembly.network(batch.map(torch.clone).inputs)

@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 
+import torch
+from msgspec import structs
 from torch import Tensor
 
+from repro.data.batch import Batch, tensors_of
 from repro.diagnosis.finding import Effect, Finding
-from repro.diagnosis.probe import Probe
+from repro.diagnosis.output import Output
+from repro.diagnosis.probe import Probe, spaced_rows
+from repro.verdict.requirements import epoch_checks
 
 FEWEST_PIXELS = 64
 COMPARED_ROWS = 500
@@ -14,6 +20,8 @@ FEWEST_COMPARED_ROWS = 100
 
 
 def pixel_scale(probe: Probe) -> Iterator[Finding]:
+    if probe.earlier and probe.earlier.data is probe.data:
+        return
     seen = probe.first_layer_inputs
     if seen is None or not seen.is_floating_point() or seen[0].numel() < FEWEST_PIXELS or seen.min() < 0:
         return
@@ -29,26 +37,31 @@ def pixel_scale(probe: Probe) -> Iterator[Finding]:
     are_bytes = 127 < largest <= 255 and bool(seen.eq(seen.round()).all())
     if not are_bytes:
         return
-    loss = probe.loss_of(probe.inputs, probe.targets)
+    output = Output(probe, probe.assembly.objective.heads[0])
+    loss = output.loss_of(probe.batch)
     evidence = f"The first layer gets whole numbers up to {largest:g}, and the untrained loss is {loss:.4g}."
-    printed = probe.printed("loss").get(1)
+    printed = probe.printed_first(output.loss_name)
     if printed is not None:
-        guessing_loss = math.log(max(probe.outputs[0].numel(), 2))
+        guessing_loss = math.log(max(tensors_of(output.values)[0][0].numel(), 2))
         if printed > guessing_loss:  # the sign of a source that left its pixels unscaled too
             return
         evidence += f" The source printed {printed:.4g} after its first epoch."
-    fix = "x = x / 255  # the inputs of every split"
+    which = "the inputs" if isinstance(probe.batch.inputs, Tensor) else "the pixels among the inputs"
+    fix = f"x = x / 255  # {which} of every split"
     yield Finding("unscaled-pixels", Effect.RUINS, "The pixels are not scaled", evidence, fix, sure=False)
 
 
-def unrelated_labels(probe: Probe) -> Iterator[Finding]:
+def unrelated_labels(output: Output) -> Iterator[Finding]:
     """Classes that differ plainly in the validation data should differ in the training data too."""
-    count = min(COMPARED_ROWS, probe.samples, probe.validation_samples)
-    has_class_labels = not probe.targets.is_floating_point() and probe.targets[0].numel() == 1
-    if count < FEWEST_COMPARED_ROWS or not has_class_labels:
+    data = output.probe.data
+    has_class_labels = not output.targets.is_floating_point() and output.targets[0].numel() == 1
+    if not data.val or not has_class_labels:
         return
-    training = _class_separation(*probe.training_rows(count))
-    validation = _class_separation(*probe.validation_rows(count))
+    count = min(COMPARED_ROWS, data.train.rows or 0, data.val.rows or 0)
+    if count < FEWEST_COMPARED_ROWS:
+        return
+    training = _class_separation(output, spaced_rows(data.train, count))
+    validation = _class_separation(output, spaced_rows(data.val, count))
     if training < 2 and validation > 10:
         yield Finding(
             "unrelated-labels",
@@ -62,16 +75,31 @@ def unrelated_labels(probe: Probe) -> Iterator[Finding]:
 
 
 def epoch_length(probe: Probe) -> Iterator[Finding]:
+    """The verdict's own checks of an epoch, with a fix."""
     references, reference = probe.experiment.references, probe.reference_settings
     samples = references.train_samples if probe.number == 1 else None
     steps = references.steps_per_epoch if probe.number == 1 else None
-    if samples and samples != probe.samples:
-        yield _other_samples(probe, samples)
-        return
-    if reference and not steps:
-        steps = math.ceil(probe.samples / reference.batch_size)
-    if steps and steps != probe.steps_per_epoch:
-        yield _other_steps(probe, steps)
+    rows, our_steps = probe.data.train.rows, probe.assembly.feed.steps
+    if not steps and reference and rows and not probe.fit.steps_per_epoch:
+        steps = math.ceil(rows / reference.batch_size)
+    if (samples and not rows) or (steps and not our_steps):
+        rows, our_steps = probe.counted_epoch or (rows, our_steps)
+    measured = copy(probe.measured)
+    measured.steps = [our_steps] if our_steps else []
+    if rows:
+        measured.structure = structs.replace(measured.structure, splits={"train": (rows,)})
+
+    def miss(train_samples: int | None = None, steps_per_epoch: int | None = None) -> str | None:
+        printed = structs.replace(references, train_samples=train_samples, steps_per_epoch=steps_per_epoch)
+        return next((check.reason for check in epoch_checks(printed, measured) if check.status == "miss"), None)
+
+    if samples and rows and (evidence := miss(train_samples=samples)):
+        title = "An epoch has a different number of samples"
+        yield Finding("samples", Effect.OTHER_EXPERIMENT, title, evidence, _samples_fix(probe, rows, samples))
+    elif steps and (evidence := miss(steps_per_epoch=steps)):
+        title = "An epoch has a different number of steps"
+        evidence += " The cause may be the batch size, the number of rows or steps_per_epoch."
+        yield Finding("steps", Effect.OTHER_EXPERIMENT, title, evidence, _steps_fix(probe, steps))
 
 
 def too_few_epochs(probe: Probe) -> Iterator[Finding]:
@@ -82,53 +110,37 @@ def too_few_epochs(probe: Probe) -> Iterator[Finding]:
         yield Finding("epochs", Effect.SHIFTS, "Training ends too early", evidence, f"epochs={last}")
 
 
-def _other_samples(probe: Probe, printed: int) -> Finding:
-    rows = probe.samples
-    if probe.fit.validation_split:
-        rows += probe.validation_samples
-    fix = f"train on the source's {printed:,} rows"
+def _samples_fix(probe: Probe, rows: int, printed: int) -> str:
+    if probe.fit.validation_split and probe.data.val:
+        rows += probe.data.val.rows or 0
     # A split of many digits is no split that the source would have used.
     split = round(1 - printed / rows, 3)
-    if 0 <= split < 1 and probe.samples_with(split) == printed:
-        fix = f"validation_split={split:g}"
-    return Finding(
-        "samples",
-        Effect.OTHER_EXPERIMENT,
-        "An epoch has a different number of samples",
-        f"The port trains on {probe.samples:,} samples, and the source on {printed:,}.",
-        fix,
-    )
+    if 0 <= split < 1 and probe.rows_with(split) == printed:
+        return f"validation_split={split:g}"
+    return f"train on the source's {printed:,} rows"
 
 
-def _other_steps(probe: Probe, printed: int) -> Finding:
-    batch_size = probe.fit.batch_size
-    evidence = (
-        f"{probe.samples:,} samples in batches of {batch_size} make {probe.steps_per_epoch:,} steps, and the source "
-        f"took {printed:,}."
-    )
-    rows = f"about {printed * batch_size:,} rows"
-    size = _likely_batch_size(probe, printed)
-    if size:
-        evidence += f" If the batch size is the source's, then the source trains on {rows}."
-    fix = f"batch_size={size}" if size else f"train on {rows}"
-    return Finding("steps", Effect.OTHER_EXPERIMENT, "An epoch has a different number of steps", evidence, fix)
-
-
-def _likely_batch_size(probe: Probe, steps: int) -> int | None:
-    """A batch size that gives so many steps: the reference runs', or else one that people choose."""
-    usual = [2**power for power in range(16)] + [5, 10, 20, 25, 50, 100, 200, 250, 500, 1000, probe.samples]
+def _steps_fix(probe: Probe, printed: int) -> str:
+    rows = probe.data.train.rows
+    if probe.fit.steps_per_epoch:
+        return f"steps_per_epoch={printed}"
+    if not rows:
+        return f"make the data give {printed:,} batches, or copy the source's steps_per_epoch"
+    usual = [2**power for power in range(16)] + [5, 10, 20, 25, 50, 100, 200, 250, 500, 1000, rows]
     if probe.reference_settings:
         usual.insert(0, probe.reference_settings.batch_size)
-    return next((size for size in usual if math.ceil(probe.samples / size) == steps), None)
+    for size in usual:
+        if math.ceil(rows / size) == printed:
+            return f"batch_size={size}"
+    return f"train on about {printed * probe.fit.batch_size:,} rows, or copy the source's steps_per_epoch"
 
 
-def _class_separation(inputs: Tensor, labels: Tensor) -> float:
+def _class_separation(output: Output, samples: Batch) -> float:
     """The F statistic of an analysis of variance over all features. It is near 1 for labels that are random."""
-    features = inputs.reshape(len(inputs), -1)
-    stride = max(features.shape[1] // 1000, 1)
-    features = features[:, ::stride].float()
+    inputs = [tensor.reshape(len(samples), -1) for tensor in tensors_of(samples.inputs)]
+    features = torch.cat([values[:, :: max(values.shape[1] // 1000, 1)].float() for values in inputs], dim=1)
     features = features - features.mean(0)
-    labels = labels.flatten()
+    labels = output.head.part(samples.targets).flatten()
     classes = labels.unique()
     if not 1 < len(classes) < len(labels) / 2:
         return math.nan

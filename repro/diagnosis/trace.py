@@ -16,6 +16,8 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from repro.data.batch import Values, tensors_of
+
 _LIBRARIES = (f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
 
 
@@ -60,14 +62,15 @@ class Call:
 class Trace:
     calls: list[Call]
     layers: list[nn.Module]  # once for each time that it ran
-    last: Call | None  # the call that made the result
+    result: Any
+    made_by: dict[Tensor, Call]  # for each tensor of the result
 
     @property
     def names(self) -> set[str]:
         return {call.name for call in self.calls}
 
 
-def trace(function: Callable[[], Tensor]) -> Trace:
+def trace(function: Callable[[], Values]) -> Trace:
     tracer = _Tracer()
     with (
         register_module_forward_pre_hook(tracer.enter_layer),
@@ -75,7 +78,8 @@ def trace(function: Callable[[], Tensor]) -> Trace:
         tracer,
     ):
         result = function()
-    return Trace(tracer.calls, tracer.layers, tracer.made_by.get(result))
+    made_by = {tensor: tracer.made_by[tensor] for tensor in tensors_of(result) if tensor in tracer.made_by}
+    return Trace(tracer.calls, tracer.layers, result, made_by)
 
 
 class _Tracer(TorchFunctionMode):

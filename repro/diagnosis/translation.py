@@ -4,7 +4,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from repro.diagnosis.construction import TORCH_OPTIMIZERS
+from repro.diagnosis.construction import TORCH_OPTIMIZERS, TorchDefault
 from repro.diagnosis.probe import Probe
 from repro.errors import ReproError
 from repro.keras import optimizers
@@ -48,7 +48,9 @@ def left_at_torch_defaults(probe: Probe) -> dict[str, float]:
         keras_default = defaults.get(_KERAS_NAMES.get(setting, setting))
         if keras_default is None or _is_set(probe, setting):
             continue
-        if optimizer.param_groups[0][setting] != keras_default:
+        if setting == "lr" and not probe.uses_initial_rate:
+            continue
+        if optimizer.defaults[setting] != keras_default:
             left[setting] = keras_default
     return left
 
@@ -88,11 +90,12 @@ def _settings_of_torch_optimizer(probe: Probe) -> dict[str, Any] | None:
 
 
 def _is_set(probe: Probe, setting: str) -> bool:
-    """Whether the user passed it to the constructor, or changed it in a parameter group."""
-    optimizer = probe.optimizer
+    """Whether the user wrote it out for every parameter group. A switch or a pair counts only if it is changed."""
     default = _torch_defaults(probe)[setting]
-    changed = any(group[setting] != default for group in optimizer.param_groups)
-    return changed or not probe.construction.is_left_out(optimizer, setting)
+    values = [group[setting] for group in probe.optimizer.param_groups]
+    if type(default) in (int, float):
+        return not any(isinstance(value, TorchDefault) for value in values)
+    return any(value != default for value in values)
 
 
 def _torch_defaults(probe: Probe) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
+from repro.data.batch import tensors_of
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.fixes import layer_paths, listed, path_of
 from repro.diagnosis.probe import Probe
@@ -12,7 +13,10 @@ _TORCH_ATTRIBUTES = set(vars(nn.Module()))
 
 
 def held_outside_parameters(probe: Probe) -> Iterator[Finding]:
-    model = probe.bare_model
+    return hidden_in(probe.model)
+
+
+def hidden_in(model: nn.Module) -> Iterator[Finding]:
     registered = set(model.parameters())
     for path, value in plain_attributes(model):
         hidden = {weight for weight in _weights_in(value) if weight.requires_grad} - registered
@@ -49,12 +53,11 @@ def layers_outside_the_model(probe: Probe) -> Iterator[Finding]:
 
 def left_out_of_optimizer(probe: Probe) -> Iterator[Finding]:
     optimised = {weight for group in probe.optimizer.param_groups for weight in group["params"]}
-    weights = probe.model.named_parameters()
-    left_out = [name for name, weight in weights if weight.requires_grad and weight not in optimised]
+    left_out = [name for name, weight in probe.trainable.items() if weight not in optimised]
     if not left_out:
         return
     evidence = f"It does not get {_paths(probe, left_out)}."
-    source_trains_all = _printed_trainable(probe) == probe.structure.trainable
+    source_trains_all = _printed_trainable(probe) == probe.measured.structure.trainable
     if source_trains_all:
         evidence += " The source's summary counts them as trainable."
     else:
@@ -71,6 +74,10 @@ def left_out_of_optimizer(probe: Probe) -> Iterator[Finding]:
 
 def cut_off_from_gradient(probe: Probe) -> Iterator[Finding]:
     if not probe.weights_without_gradient:
+        return
+    heads = probe.assembly.objective.heads
+    has_output_without_loss = heads[0].name and len(heads) < len(tensors_of(probe.model_trace.result))
+    if has_output_without_loss and probe.can_train:
         return
     cut = next((call for call in probe.model_trace.calls if call.name == "detach" and call.site), None)
     fix = "use these layers in forward, with no .data, .numpy() or torch.no_grad() between them and the loss"
