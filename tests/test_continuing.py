@@ -97,3 +97,9 @@ def test_a_callback_on_batches_sees_running_means_and_can_stop_within_an_epoch()
         callbacks=[Watching()],
     )
     assert curves(watched)["loss"] == [1] and seen == [(0, 0), (1, 0.5), (2, 1)]
+
+
+def test_a_base_that_outlives_the_seed_is_not_left_frozen():
+    base = unit()
+    outcome(fit(model=lambda: nn.Sequential(base, unit()), frozen=["0"]))
+    assert base.weight.requires_grad

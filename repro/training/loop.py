@@ -1,6 +1,7 @@
 """The training loop."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,7 @@ from repro.hardware.arithmetic import seed_everything
 from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, acts_on_batches
 from repro.measurements import CompileMode, FitMeasurements
 from repro.training.assembly import Assembly, Conditions
+from repro.training.fresh_start import restored_afterwards
 from repro.training.recorder import Recorder, Wanted
 from repro.training.tally import Tally
 
@@ -39,12 +41,18 @@ def train_fit(
     *,
     callbacks: Sequence[Callback] = (),
     previous: Assembly | None = None,
+    undo: ExitStack | None = None,
     wanted: Wanted | None = None,
     pace: CompileMode = "eager",
     progress: Progress = lambda _: None,
 ) -> Trained:
-    """Build a fit, or go on from `previous`, and train it. `callbacks` come before the fit's own."""
+    """Build a fit, or go on from `previous`, and train it. `callbacks` come before the fit's own.
+
+    Closing `undo` puts the layers back as they were before the fit.
+    """
     assembly = Assembly(fit, data, seed, conditions, previous)
+    if undo:
+        undo.enter_context(restored_afterwards(assembly.model))
     assembly.check_labels()
     schedule = [LearningRateScheduler(fit.schedule)] if fit.schedule else []
     with assembly.rules.in_force():

@@ -22,7 +22,7 @@ from repro.keras.callbacks import Callback, Logs
 from repro.measurements import CompileMode, Measurements, Pictures
 from repro.reach import Walker
 from repro.training.assembly import Assembly, Conditions
-from repro.training.fresh_start import require_new_models, restored_afterwards
+from repro.training.fresh_start import require_new_models
 from repro.training.loop import Progress, load_data, train_fit
 from repro.training.pictures import only_weight, pictures_of
 from repro.training.recorder import Wanted
@@ -134,13 +134,14 @@ class SeedTrainer:
         for index, fit in enumerate(experiment.fits):
             number = index + 1
             opening = _Opening()
-            undo.enter_context(opening.undo)
+            undo_fit = undo.enter_context(ExitStack())
             trained = train_fit(
                 replace(fit, callbacks=deepcopy(fit.callbacks, copies)),
                 self._data[index],
                 result.measurements.seed,
                 conditions_of(experiment, number, self._overrides),
                 callbacks=[opening],
+                undo=undo_fit,
                 previous=assemblies[fit.continues.fit] if fit.continues else None,
                 wanted=Wanted(number, experiment.figures_of(number), rounding=experiment.deterministic),
                 pace=self._paces[index],
@@ -155,7 +156,7 @@ class SeedTrainer:
             if keeps_weights:
                 result.weights.append(_saved_weights(trained.assembly))
             if fit not in continued and not fit.continues:
-                opening.undo.close()  # the next fit is as independent of this one as the next seed
+                undo_fit.close()  # the next fit is as independent of this one as the next seed
 
 
 class _Opening(Callback):
@@ -163,11 +164,9 @@ class _Opening(Callback):
 
     def __init__(self) -> None:
         self.only_weight: float | None = None
-        self.undo = ExitStack()
 
     def on_train_begin(self, logs: Logs) -> None:
         self.only_weight = only_weight(self.model)
-        self.undo.enter_context(restored_afterwards(self.model))
 
 
 def _checksum_of_tensor(value: object) -> int | None:
