@@ -154,7 +154,9 @@ def test_a_chain_reports_a_mistake_once():
 def test_a_continued_fit_is_not_held_against_an_untrained_start():
     first = classifier(loss=nn.CrossEntropyLoss(reduction="sum"))
     figures = [Figure("loss", "45.0", epoch=1), Figure("loss", "0.5", fit=2, epoch=4)]
-    assert not any(finding.sure for finding in found(first, first.continued(initial_epoch=3, epochs=4), figures=figures))
+    assert not any(
+        finding.sure for finding in found(first, first.continued(initial_epoch=3, epochs=4), figures=figures)
+    )
 
 
 def test_each_fit_has_its_own_trainable_weights():

@@ -182,7 +182,9 @@ def test_another_formula(optimizer):
 @pytest.mark.parametrize(("momentum", "sure"), [(0.9, True), (0, False)])
 def test_weight_decay_becomes_a_penalty_on_the_real_layers(momentum, sure):
     optimizer = partial(optim.SGD, lr=0.1, momentum=momentum, weight_decay=0.002)
-    probe = port(layers=lambda: nn.Sequential(nn.Flatten(), Net()), optimizer=optimizer).fixed("weight-decay", sure=sure)
+    probe = port(layers=lambda: nn.Sequential(nn.Flatten(), Net()), optimizer=optimizer).fixed(
+        "weight-decay", sure=sure
+    )
     inner = probe.model[1]
     squares = inner.hidden.weight.square().sum() + inner.out.weight.square().sum()
     with probe.assembly.rules.in_force():

@@ -211,8 +211,8 @@ class Probe:
         fit = replace(fit, callbacks=schedulers_of(fit), schedule=None, watch={}, predict=None)
         data = replace(self.data, val=None, test=None)
         conditions = replace(self._conditions, lr=lr)
-        with trial.undo:
-            return train_fit(fit, data, 0, conditions, callbacks=[trial], previous=self._previous(0)).measured
+        with ExitStack() as undo:  # a pretrained base may outlive the trial
+            return train_fit(fit, data, 0, conditions, callbacks=[trial], undo=undo).measured
 
     def _assemble(self, seed: int = 0) -> Assembly:
         return Assembly(self.fit, self.data, seed, self._conditions, self._previous(seed))

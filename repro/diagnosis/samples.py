@@ -62,7 +62,8 @@ def unrelated_labels(output: Output) -> Iterator[Finding]:
         return
     training = _class_separation(output, spaced_rows(data.train, count))
     validation = _class_separation(output, spaced_rows(data.val, count))
-    if training < 2 and validation > 10:
+    # With few features, chance alone reaches 2 or 3.
+    if training < 4 and validation > 10 * max(training, 1):
         yield Finding(
             "unrelated-labels",
             Effect.RUINS,

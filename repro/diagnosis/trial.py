@@ -1,23 +1,16 @@
 """The callbacks of a short trial of a fit. The user's own never run in one, since they may print or write files."""
 
-from contextlib import ExitStack
-
 from repro.experiment.fit import Fit
 from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, acts_on_batches
-from repro.training.fresh_start import restored_afterwards
 
 
 class Trial(Callback):
-    """Notes the loss of each step, and stops after `steps`. Closing `undo` resets layers that outlive the trial."""
+    """Notes the loss of each step, and stops after `steps`."""
 
     def __init__(self, steps: int) -> None:
         self.losses: list[float] = []
-        self.undo = ExitStack()
         self._steps = steps
         self._mean = 0.0
-
-    def on_train_begin(self, logs: Logs) -> None:
-        self.undo.enter_context(restored_afterwards(self.model))
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         earlier_sum = batch * self._mean if batch else 0.0
