@@ -1,5 +1,6 @@
 """What one seed of training measured, and the key that it shares with the references."""
 
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,10 +10,14 @@ CodePath = Literal["eager", "compiled", "cuda-graph"]
 # "fast" tries the fast path however short the fit is. "pinned" has to take it, because earlier seeds did.
 CompileMode = Literal["auto", "eager", "fast", "pinned"]
 
-# Some releases print something other than the true mean. See docs/keras.md.
-Reading = Literal[
-    "mean of running means", "mean of batch means", "mean of batch means but the last", "halfway to last batch"
-]
+
+class Reading(StrEnum):
+    """What the progress bar of some releases prints in place of the true mean. See docs/keras.md."""
+
+    BATCH_MEANS = "mean of batch means"
+    RUNNING_MEANS = "mean of running means"
+    HALFWAY_TO_LAST_BATCH = "halfway to last batch"
+    BATCH_MEANS_BUT_LAST = "mean of batch means but the last"
 
 
 class Key(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +62,12 @@ class Structure(Struct, frozen=True):
     splits: dict[str, tuple[int, ...]]  # shape of the inputs of "train", "val" and "test"
     dtype: str
     calls: list[str] | None = None  # the torch functions of a forward pass in training, if they were recorded
+    final_calls: list[str] = []  # those after the last weights, which `calls` leaves out
+    cuts: list[tuple[tuple[int, ...], tuple[int, ...]]] = []  # shapes before and after slicing or padding
+    composite: list[str] = []  # layers that may do the work of several, or return more than Keras's would
+    stepwise: bool = False  # the model may go through a sequence one step at a time
+    outputs: int = 1
+    uncounted: list[str] = []  # splits that are never read to their end, so that their rows are not known
 
 
 class Hyperparameters(Struct, frozen=True):
@@ -76,29 +87,37 @@ class FitMeasurements(Struct):
     running_at: list[int] = []  # after so many samples
     points: list[Point] = []  # mid-epoch means, the evaluation and predictions
     readings: dict[Reading, list[Point]] = {}
-    rounding: list[Point] = []  # how far float32 rounding can move a figure of a deterministic fit
-    untrained: dict[str, float] = {}  # the figures of the first batch
+    rounding: list[Point] = []  # how far float32 rounding can move a metric of a deterministic fit
+    untrained: dict[str, float] = {}  # the metrics of the first batch
     watched: list[str] = []
     path: CodePath = "eager"
     note: str = ""  # why the fast path was not taken, where it would have paid
     steps: list[int] = []  # how many each epoch took
     initial_epoch: int = 0  # curves start with the epoch after this one
+    planned_steps: int | None = None  # of an epoch, unless only reading a stream shows that
+    stopped_early: bool = False  # a callback ended the fit
+
+    @property
+    def last_epoch(self) -> int:
+        return self.initial_epoch + max(map(len, self.curves.values()), default=0)
 
     def value(self, key: Key, reading: Reading | None = None) -> float | None:
-        """None where training never measured that figure."""
-        if reading is None and key.epoch is not None and key.sample is None:
+        """None where training never measured that number."""
+        if reading:
+            return _find(key, self.readings.get(reading, []))
+        if key.epoch is not None and key.sample is None:
             curve = self.curves.get(key.metric, [])
             index = key.epoch - 1 - self.initial_epoch
             return curve[index] if 0 <= index < len(curve) else None
-        points = self.readings.get(reading, []) if reading else self.points
-        for point in points:
-            if point.key == key:
-                return point.value
-        if reading is None and key == Key(f"test_{key.quantity}", key.fit):
+        value = _find(key, self.points)
+        if value is None and key == Key(f"test_{key.quantity}", key.fit):
             # Data with one held-out set has it as both validation and test set, so the last epoch evaluated it.
-            curve = self.curves.get(f"val_{key.quantity}", [])
-            return curve[-1] if curve else None
-        return None
+            return self.value(Key(f"val_{key.quantity}", key.fit, self.last_epoch))
+        return value
+
+
+def _find(key: Key, points: list[Point]) -> float | None:
+    return next((point.value for point in points if point.key == key), None)
 
 
 class Measurements(Struct):

@@ -2,14 +2,14 @@
 
 import random
 
+import builder
 import pytest
 import torch
 import torch.nn.functional as F
 from msgspec import structs
 from torch import nn
 
-import repro
-from repro import Data, Experiment, Fit, References, Threshold
+from repro import Data, References, Threshold
 from repro.data.randomness import global_random_state
 from repro.measurements import Layer
 from repro.training.assembly import Assembly, Conditions
@@ -30,9 +30,9 @@ class Net(nn.Module):
 
 
 class DropoutInTraining(nn.Module):
-    def __init__(self):
+    def __init__(self, norm):
         super().__init__()
-        self.norm, self.steps = nn.BatchNorm1d(4, affine=False), 0
+        self.norm, self.steps = norm, 0
 
     def forward(self, x):
         if not self.training:
@@ -41,16 +41,13 @@ class DropoutInTraining(nn.Module):
         return F.dropout(self.norm(x), random.random())
 
 
-def fit(between=torch.relu, data=(X, Y), **options):
-    def sgd(weights):
-        return torch.optim.SGD(weights, 0.01)
-
-    return Fit(model=lambda: Net(between), data=data, loss=nn.MSELoss(), optimizer=sgd, batch_size=8, **options)
+def fit(between=torch.relu, **changes):
+    return builder.fit(**{"model": lambda: Net(between), "data": (X, Y), "batch_size": 8} | changes)
 
 
 def outcome_of(port, references, threshold="loss", **options):
-    experiment = Experiment(port, references=references, thresholds=[Threshold(threshold, at_most=1000)])
-    return repro.run(experiment, **options).experiments[0]
+    thresholds = [Threshold(threshold, at_most=1000)]
+    return builder.outcome(port, references=references, thresholds=thresholds, options=options)
 
 
 def summary(*kinds, last=()):
@@ -86,6 +83,11 @@ def test_another_batch_size_is_named():
         (["ReLU"], nn.Identity(), "differs"),
         (["ReLU"], torch.tanh, "differs"),
         (["ReLU", "ReLU"], F.relu, "differs"),
+        (["ReLU", "ReLU"], lambda x: torch.where(x > 0, x, 0), "differs"),
+        (["ReLU"], lambda x: torch.max(x, torch.zeros_like(x)), "reproduced"),
+        (["ReLU", "GlobalMaxPooling1D"], lambda x: x[:, None].max(1).values, "differs"),
+        (["ReLU", "GlobalMaxPooling1D"], lambda x: x[:, None].relu().max(1).values, "reproduced"),
+        (["Dropout"], lambda x: F.dropout(x, training=False), "differs"),
         (["LeakyReLU"], nn.LeakyReLU(0.3), "reproduced"),
         (["LeakyReLU"], lambda x: torch.where(x > 0, x, 0.3 * x), "reproduced"),
         (["LeakyReLU"], nn.ReLU(), "differs"),
@@ -98,7 +100,7 @@ def test_another_batch_size_is_named():
         (["Activation", "ReLU"], F.relu, "inconclusive"),
         (["Identity"], nn.Identity(), "reproduced"),
         (["Dropout"], nn.Dropout(), "reproduced"),
-        (["Dropout"], DropoutInTraining(), "reproduced"),
+        (["Dropout"], DropoutInTraining(nn.Identity()), "reproduced"),
         (["Dropout"], nn.Identity(), "differs"),
         (["Dropout", "ReLU"], nn.Sequential(nn.ReLU(), nn.Dropout()), "reproduced"),
         (["MaxPooling1D"], nn.MaxPool1d(3, 1, 1), "reproduced"),
@@ -126,7 +128,7 @@ def test_a_missing_layer_is_shown_and_not_counted_as_a_number(cli):
 
 
 def test_looking_for_dropout_leaves_no_trace():
-    layer = DropoutInTraining()
+    layer = DropoutInTraining(nn.BatchNorm1d(4, affine=False))
     assembly = Assembly(fit(layer), load_data(fit(layer), torch.device("cpu")), 0, Conditions())
     before = global_random_state()
     assert "dropout" in structure_of(assembly).calls

@@ -12,11 +12,11 @@ def printed_by_bar(reading: Reading, batches: NDArray[np.float64], running_means
     """From the value of a metric in each batch, and its running mean after each batch."""
     true_mean = running_means[-1]
     match reading:
-        case "mean of running means":  # the bar is drawn once more as the epoch ends, so the last counts twice
+        case Reading.RUNNING_MEANS:  # the bar is drawn once more as the epoch ends, so the last counts twice
             return float((running_means.sum() + true_mean) / (len(running_means) + 1))
-        case "mean of batch means":
+        case Reading.BATCH_MEANS:
             return float(batches.mean())
-        case "mean of batch means but the last":  # the epoch's true mean stands in for the last batch
+        case Reading.BATCH_MEANS_BUT_LAST:  # the epoch's true mean stands in for the last batch
             return float((batches[:-1].sum() + true_mean) / len(batches))
-        case "halfway to last batch":
+        case Reading.HALFWAY_TO_LAST_BATCH:
             return float((true_mean + batches[-1]) / 2)

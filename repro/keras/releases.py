@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Literal, get_args
+from typing import Literal
 
 from repro.errors import ReproError
 from repro.measurements import Reading
@@ -42,9 +42,9 @@ def possible_readings(release: str) -> set[Reading]:
     tensorflow, major, minor, _ = _parse(release)
     family = family_of(release)
     if family is Family.TF_2_0:
-        return set(get_args(Reading))
+        return set(Reading)
     if family is Family.KERAS_3 and (tensorflow or minor is None or (major, minor) <= (3, 10)):
-        return {"mean of running means"}
+        return {Reading.RUNNING_MEANS}
     return set()
 
 

@@ -8,12 +8,11 @@ from torch.overrides import TorchFunctionMode
 
 
 class Calls(TorchFunctionMode):
-    """Notes the torch functions that are called, in order, and the shapes and the size of their results."""
+    """Notes the torch functions that are called, in order, and the size of their results."""
 
     def __init__(self) -> None:
         super().__init__()
         self.names: list[str] = []
-        self.shapes: set[tuple[int, ...]] = set()
         self.bytes = 0
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -21,6 +20,5 @@ class Calls(TorchFunctionMode):
         for tensor in result if isinstance(result, tuple) else [result]:
             if isinstance(tensor, Tensor):
                 self.names.append(getattr(func, "__name__", ""))
-                self.shapes.add(tuple(tensor.shape[1:]))
                 self.bytes += tensor.numel() * tensor.element_size()
         return result

@@ -92,6 +92,7 @@ class _Loop:
         measured = self._recorder.after_training()
         measured.path = self._stepper.path
         measured.note = self._stepper.note
+        measured.stopped_early = self._is_stopped()
         return Trained(self._assembly, measured, tally)
 
     def _run_epoch(self, epoch: int) -> tuple[Tally, Logs]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
+from msgspec import structs
 from torch import Tensor
 
 from repro.data.batch import Values, as_inputs, mapped, tensors_of
@@ -50,6 +51,7 @@ class Recorder:
             assembly.data.checksum,
             watched=list(self._fit.watch),
             initial_epoch=assembly.epochs.start,
+            planned_steps=assembly.feed.steps,
         )
         self._rounding = Rounding(assembly.model, lambda: self._outputs(self._data.train.preview.inputs))
         self._steps_done = 0
@@ -76,7 +78,7 @@ class Recorder:
         self._own_names = set(logs)
 
         figures = self._figures.get(epoch, [])
-        for figure in figures:
+        for figure in figures or self._last_printed_as_of(epoch):
             if figure.metric in self._names:
                 self._note_within_epoch(figure, tally)
         self._note_rounding(figure for figure in figures if not self._precedes_update(figure))
@@ -101,6 +103,13 @@ class Recorder:
                 measured.points.append(Point(Key("prediction", self._wanted.number, sample=index), value))
         self._note_rounding(self._figures.get(None, ()))
         return measured
+
+    def _last_printed_as_of(self, epoch: int) -> list[Figure]:
+        """Where a callback may stop the fit, any epoch can be the one that is held against the source's last."""
+        if not self._fit.callbacks:
+            return []
+        last = max(filter(None, self._figures), default=0)
+        return [structs.replace(figure, epoch=epoch) for figure in self._figures.get(last, []) if not figure.sample]
 
     def _check_watched_names(self) -> None:
         """A watch may stand in for a metric that is measured unasked, but for nothing that the user has named."""

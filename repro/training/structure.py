@@ -1,6 +1,7 @@
 """The layer table and the data shapes of a fit, counted as Keras counts them."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,24 +14,115 @@ from repro.hardware.arithmetic import keeping_random_state
 from repro.keras.weights import counted_weights
 from repro.measurements import Layer, Structure
 from repro.training.assembly import Assembly
-from repro.training.calls import Calls
+from repro.training.forward_pass import ForwardPass
 from repro.training.network import Network
+
+SAMPLES = 11  # in the trial batch: an unusual size, by which the batch axis can be told in any layout
+_CUTS = ("getitem", "narrow", "slice", "select", "split", "pad")
 
 
 def structure_of(assembly: Assembly) -> Structure:
     """With several inputs, the shapes and the type of the data are those of the first."""
+    network = assembly.network
     inputs = assembly.example.inputs
-    layers, shapes = _layer_table(assembly.network, inputs)
+    table = _LayerTable()
+    with table.watching(network.model):
+        evaluation, _ = _try_out(network, inputs, training=False)
+    training, outputs = _try_out(network, inputs, training=True)  # a model may skip its dropout in evaluation
+    final_calls = training.final_calls(outputs)
     weights = counted_weights(assembly.model)
     return Structure(
-        layers=layers,
-        shapes=sorted(shapes),
+        layers=list(table.rows.values()),
+        shapes=sorted({_of_one_sample(shape) for call in evaluation.calls for shape in call.result_shapes}),
         trainable=sum(weight.numel() for weight in weights if weight.requires_grad),
         non_trainable=sum(weight.numel() for weight in weights if not weight.requires_grad),
         splits={name: _shape_of(source) for name, source in assembly.data.named.items()},
         dtype=str(tensors_of(inputs)[0].dtype).removeprefix("torch."),
-        calls=_calls_in_training(assembly.network, inputs),
+        calls=[effect for call in training.calls if call not in final_calls for effect in call.effects],
+        final_calls=[effect for call in training.calls if call in final_calls for effect in call.effects],
+        cuts=sorted(set(_cuts(evaluation))),
+        composite=table.composite,
+        stepwise=table.repeats_weights or any("pack_padded_sequence" in call.effects for call in evaluation.calls),
+        outputs=len(tensors_of(outputs)),
+        uncounted=list(_uncounted_splits(assembly)),
     )
+
+
+class _LayerTable:
+    """A row for each call of a layer.
+
+    A weight counts once, in the first row that holds it. A layer ends after its children, so their weights are theirs.
+    """
+
+    def __init__(self) -> None:
+        self.rows: dict[str, Layer] = {}
+        self.composite: list[str] = []
+        self.repeats_weights = False
+        self._counted: set[Tensor] = set()
+
+    @contextmanager
+    def watching(self, model: nn.Module) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for name, layer in model.named_modules():
+                if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
+                    hooks.enter_context(layer.register_forward_hook(partial(self._add_row, name or "model")))
+            yield
+        if not self.rows:
+            self._add_row("model", model, None, None)
+
+    def _add_row(self, name: str, layer: nn.Module, _inputs: object, output: Any) -> None:
+        weights = set(counted_weights(layer))
+        new_weights = weights - self._counted
+        has_children = bool(list(layer.children()))
+        if has_children and not new_weights:
+            return
+        self._counted |= new_weights
+        if name in self.rows:
+            name = f"{name} #{len(self.rows)}"
+            self.repeats_weights |= bool(weights)
+        is_users_own = not type(layer).__module__.startswith(("torch.nn.", "repro."))
+        if new_weights and (has_children or is_users_own or isinstance(layer, nn.RNNBase | nn.RNNCellBase)):
+            self.composite.append(name)
+        if isinstance(output, tuple):
+            output = output[0]
+        shape = _of_one_sample(tuple(output.shape)) if isinstance(output, Tensor) else None
+        self.rows[name] = Layer(name, type(layer).__name__, shape, sum(weight.numel() for weight in new_weights))
+
+
+@torch.no_grad()
+def _try_out(network: Network, example: Values, training: bool) -> tuple[ForwardPass, Values]:
+    """One forward pass, which leaves the model's state and the random generators as they were."""
+    model = network.model
+    inputs = mapped(lambda tensor: tensor[torch.arange(SAMPLES) % len(tensor)], example)
+    with ExitStack() as undo:
+        undo.enter_context(keeping_random_state(network.device))
+        for layer in model.modules():
+            undo.callback(vars(layer).update, vars(layer).copy())  # any counter of its own
+            undo.callback(setattr, layer, "training", layer.training)
+            for name, buffer in layer.named_buffers(recurse=False):
+                undo.callback(setattr, layer, name, buffer)
+                setattr(layer, name, buffer.clone())
+            layer.training = training  # a model's own `train` may count epochs
+        forward_pass = ForwardPass([*model.parameters(), *counted_weights(model)])
+        with forward_pass.watching():
+            outputs = network(inputs)
+    return forward_pass, outputs
+
+
+def _of_one_sample(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Without the batch axis, which may come after the time axis or be folded into it."""
+    if SAMPLES in shape[:2]:
+        axis = shape.index(SAMPLES)
+        return shape[:axis] + shape[axis + 1 :]
+    if shape and shape[0] % SAMPLES == 0:
+        return (shape[0] // SAMPLES, *shape[1:])
+    return shape[1:]
+
+
+def _cuts(forward_pass: ForwardPass) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    for call in forward_pass.calls:
+        if any(effect in _CUTS for effect in call.effects):
+            yield _of_one_sample(call.argument_shape), _of_one_sample(call.result_shapes[0])
 
 
 def _shape_of(source: Source) -> tuple[int, ...]:
@@ -38,44 +130,10 @@ def _shape_of(source: Source) -> tuple[int, ...]:
     return source.rows or len(first_input), *first_input.shape[1:]
 
 
-def _layer_table(network: Network, inputs: Values) -> tuple[list[Layer], set[tuple[int, ...]]]:
-    """A row for each call of a layer, and the shapes of all tensors in the forward pass.
-
-    A weight counts once, in the first row that holds it. A layer ends after its children, so their weights are theirs.
-    """
-    layers: dict[str, Layer] = {}
-    counted: set[Tensor] = set()
-
-    def add_row(name: str, layer: nn.Module, _inputs: object, output: Any) -> None:
-        if isinstance(output, tuple):
-            output = output[0]
-        shape = tuple(output.shape[1:]) if isinstance(output, Tensor) else None
-        weights = set(counted_weights(layer)) - counted
-        counted.update(weights)
-        if name in layers:
-            name = f"{name} #{len(layers)}"
-        layers[name] = Layer(name, type(layer).__name__, shape, sum(weight.numel() for weight in weights))
-
-    with ExitStack() as hooks, Calls() as seen:
-        for name, layer in network.model.named_modules():
-            if not list(layer.children()) or list(layer.parameters(recurse=False)):
-                hooks.enter_context(layer.register_forward_hook(partial(add_row, name or "model")))
-        network.predict(inputs)
-    return list(layers.values()), seen.shapes
-
-
-@torch.no_grad()
-def _calls_in_training(network: Network, inputs: Values) -> list[str]:
-    """A model may skip its dropout in evaluation. The pass leaves its state and the random generators as they were."""
-    with ExitStack() as undo:
-        undo.enter_context(keeping_random_state(network.device))
-        for layer in network.model.modules():
-            undo.callback(vars(layer).update, vars(layer).copy())  # its mode, and any counter of its own
-            for name, buffer in layer.named_buffers(recurse=False):
-                undo.callback(setattr, layer, name, buffer)
-                setattr(layer, name, buffer.clone())
-            layer.training = True  # a model's own `train` may count epochs
-        calls = Calls()
-        with calls:
-            network(mapped(torch.clone, inputs))
-    return calls.names
+def _uncounted_splits(assembly: Assembly) -> Iterator[str]:
+    """Streams of which an epoch reads only a part."""
+    data, fit = assembly.data, assembly.fit
+    for name, source in data.named.items():
+        is_limited = (source is data.train and fit.steps_per_epoch) or (source is data.val and fit.validation_steps)
+        if source.rows is None and is_limited:
+            yield name

@@ -222,7 +222,7 @@ def median(values: Array) -> float:
 
 def _come_together(reading: Reading | None, other: Reading) -> bool:
     """Whether a release that prints one prints the other. All but the mean of running means are TensorFlow 2.0's."""
-    averaging = "mean of running means"
+    averaging = Reading.RUNNING_MEANS
     return reading is not None and (reading == averaging) == (other == averaging)
 
 

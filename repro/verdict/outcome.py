@@ -7,7 +7,8 @@ from msgspec import Struct
 from repro.measurements import CodePath, Hyperparameters, Key, Layer, Reading
 
 Verdict = Literal["reproduced", "differs", "inconclusive", "failed"]
-Status = Literal["ok", "miss", "missing", "unjudged"]
+# "missing" and "unjudged" make a verdict inconclusive. "skipped" is a number that a right port need not measure.
+Status = Literal["ok", "miss", "missing", "unjudged", "skipped"]
 
 
 class Check(Struct, omit_defaults=True):

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from repro.experiment.references import References
-from repro.measurements import FitMeasurements, Layer
+from repro.measurements import FitMeasurements, Layer, Structure
 from repro.verdict.outcome import Check
 
-_BY_HAND = "clamp|clamp_min|clip|where|maximum|minimum|max|min|masked_fill|gt|ge|lt|le|abs|neg|exp|expm1"
+# `where(x > 0, ...)` is counted by its comparison alone, so that it stands for one row and not two.
+_BY_HAND = "clamp|clamp_min|clip|maximum|minimum|gt|ge|lt|le|greater|less|sign|signbit|heaviside|abs|neg|exp|expm1"
 _RECTIFIERS = "relu|relu6|leaky_relu|hardtanh|threshold"  # Keras's ReLU takes a ceiling, a slope and a threshold
 _OTHER_ACTIVATIONS = (
     "[cgs]?elu|[pr]relu|silu|glu|mish|tanh|sigmoid|expit|hardsigmoid|hardswish|softplus|softsign|"
@@ -28,7 +29,7 @@ class _LayerKind:
 
 # Each call stands for one row, so the kinds that accept the fewest functions choose first.
 _KINDS = (
-    _LayerKind("MaxPooling", r"(Global)?MaxPool(ing)?(\dD?)?$", r".*max_pool.*|amax|max"),
+    _LayerKind("MaxPooling", r"(Global)?MaxPool(ing)?(\dD?)?$", r".*max_pool.*|amax|topk"),
     _LayerKind("AveragePooling", r"(Global)?AveragePool(ing)?(\dD?)?$", r".*avg_pool.*|mean|sum|einsum|matmul|bmm"),
     _LayerKind("Dropout", r"(Alpha)?Dropout$|SpatialDr", r".*dropout.*|bernoulli|rand|rand_like|uniform"),
     _LayerKind("Softmax", r"Softmax$", r"(log_)?softmax|exp", optional_at_end=True),
@@ -48,13 +49,15 @@ _KINDS = (
 def epoch_checks(references: References, fit: FitMeasurements) -> Iterator[Check]:
     """The rows and steps that the source printed for an epoch of its first fit."""
     rows = fit.structure.splits["train"][0]
-    if printed := references.train_samples:
-        check = _check("training rows", printed, rows)
+    if references.train_samples and "train" not in fit.structure.uncounted:
+        check = _check("training rows", references.train_samples, rows)
         if check.status == "miss":
-            check.reason = f"The port trains on {rows:,} rows, and the source on {printed:,}."
+            check.reason = f"The port trains on {rows:,} rows, and the source on {references.train_samples:,}."
         yield check
-    if printed := references.steps_per_epoch:
-        steps = next((steps for steps in fit.steps if steps != printed), printed)
+    if references.steps_per_epoch:
+        printed = references.steps_per_epoch
+        # Keras prints the planned number also where the data runs out or a callback ends the epoch.
+        steps = printed if printed in fit.steps else fit.planned_steps or max(fit.steps)
         check = _check("steps in an epoch", printed, steps)
         if check.status == "miss":
             check.reason = (
@@ -64,19 +67,23 @@ def epoch_checks(references: References, fit: FitMeasurements) -> Iterator[Check
         yield check
 
 
-def weightless_layer_checks(rows: Sequence[Layer], calls: Sequence[str]) -> Iterator[Check]:
+def weightless_layer_checks(rows: Sequence[Layer], ours: Structure) -> Iterator[Check]:
     """Each activation, dropout and pooling row of a summary needs a call of its own in the port.
 
     Calls are counted and not placed: a summary lists branches and subclassed models in another order than they run.
     """
-    unused = Counter(call.strip("_") for call in calls)
+    if ours.calls is None:
+        return
+    hidden_calls, final_calls = Counter(ours.calls), Counter(ours.final_calls)
     last_weights = max((index for index, row in enumerate(rows) if row.params), default=0)
+    hidden_rows = rows[: min(last_weights, len(rows) - ours.outputs)]  # a summary ends with a row for each output
     for kind in _KINDS:
-        needed = rows[:last_weights] if kind.optional_at_end else rows
+        needed = hidden_rows if kind.optional_at_end else rows
         names = [row.name for row in needed if not row.params and re.match(kind.rows, row.kind)]
         if not names:
             continue
-        found = _take(unused, kind.functions, len(names))
+        usable = [hidden_calls] if kind.optional_at_end else [final_calls, hidden_calls]
+        found = _take(usable, kind.functions, len(names))
         check = _check(f"{kind.name} layers", len(names), found)
         if check.status == "miss":
             check.reason = (
@@ -89,15 +96,16 @@ def weightless_layer_checks(rows: Sequence[Layer], calls: Sequence[str]) -> Iter
         yield check
 
 
-def _take(unused: Counter[str], functions: str, wanted: int) -> int:
+def _take(usable: list[Counter[str]], functions: str, wanted: int) -> int:
     """Use up to `wanted` calls of these functions, and say how many there were."""
     taken = 0
     for pattern in (functions.removesuffix(f"|{_BY_HAND}"), functions):  # what is written by hand suits other kinds too
-        for name in unused:
-            if re.fullmatch(pattern, name):
-                count = min(unused[name], wanted - taken)
-                unused[name] -= count
-                taken += count
+        for unused in usable:
+            for name in unused:
+                if re.fullmatch(pattern, name):
+                    count = min(unused[name], wanted - taken)
+                    unused[name] -= count
+                    taken += count
     return taken
 
 

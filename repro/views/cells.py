@@ -7,7 +7,7 @@ from typing import NamedTuple
 from repro.runs.store import BUILT_IN, IN_MEMORY, Entry, Folder, StoredRun
 from repro.verdict.outcome import Check, Outcome
 
-STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "unsure"}
+STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "unsure", "skipped": "skipped"}
 
 
 class Cells(NamedTuple):

@@ -49,15 +49,15 @@ def _figure(metric: str, text: str, epoch: int | None, bar: Bar | None) -> Figur
 def _readings(metric: str, epoch: int | None, bar: Bar | None) -> Iterator[Reading]:
     """What such a bar may show in place of the true mean."""
     if bar is Bar.KERAS_3 and not metric.startswith("val_"):
-        yield "mean of running means"
+        yield Reading.RUNNING_MEANS
     if bar is Bar.STEPS and not metric.startswith(("val_", "test_")):
-        yield "mean of running means"
+        yield Reading.RUNNING_MEANS
     if bar in (Bar.DATASET, Bar.STEPS) and metric in ("loss", "test_loss"):
         # TensorFlow 2.0 knows how long an epoch is only if it was told, or after the first one.
         known = epoch is not None and (bar is Bar.DATASET or epoch > 1)
-        yield "mean of batch means but the last" if known else "mean of batch means"
+        yield Reading.BATCH_MEANS_BUT_LAST if known else Reading.BATCH_MEANS
     if bar is Bar.OVER_ONE and metric == "test_loss":
-        yield "halfway to last batch"
+        yield Reading.HALFWAY_TO_LAST_BATCH
 
 
 def _layers(summary: Summary) -> list[Layer]:
