@@ -5,7 +5,7 @@ import itertools
 import pandas as pd
 import pytest
 import torch
-from builder import STILL, X, Y, curves, fit, keras, outcome
+from builder import STILL, X, Y, curves, fit, keras, outcome, unit
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
@@ -114,3 +114,13 @@ def test_a_stream_may_change_its_shapes():
 def test_what_cannot_be_fed_is_named(changes, options, message):
     with pytest.raises(ReproError, match=message):
         outcome(fit(**changes), options=options)
+
+
+def test_a_dict_of_one_output_is_that_output():
+    def model():
+        layer = unit()
+        layer.register_forward_hook(lambda _layer, _inputs, outputs: {"line": outputs})
+        return layer
+
+    named = fit(model=model, data=(X, {"line": Y}), loss={"line": keras.loss("mse")}, metrics=["mae"])
+    assert curves(named) == curves(fit(metrics=["mae"]))

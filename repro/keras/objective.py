@@ -52,8 +52,10 @@ class Head:
 
     def part(self, values: Any) -> Any:
         """This output's share of the outputs, the targets or the weights. One tensor serves every output."""
-        if not self.name or values is None or isinstance(values, Tensor):
+        if values is None or isinstance(values, Tensor):
             return values
+        if not self.name:
+            return tensors_of(values)[0] if len(values) == 1 else values
         return values.get(self.name) if isinstance(values, dict) else values[self.index]
 
 

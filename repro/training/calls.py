@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 
@@ -18,7 +18,7 @@ class Calls(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for tensor in result if isinstance(result, tuple) else [result]:
-            if isinstance(tensor, Tensor):
+            if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor):
                 self.names.append(getattr(func, "__name__", ""))
                 self.bytes += tensor.numel() * tensor.element_size()
         return result
