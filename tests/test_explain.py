@@ -1,6 +1,8 @@
 """`explain` on the built-in experiments and on ports of real notebooks. test_explain_fixes.py covers each fix."""
 
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -124,3 +126,9 @@ def test_torchs_classes_are_left_as_they_were():
     before = [dict(vars(kind)) for kind in classes]
     repro.explain("hello_world")
     assert [dict(vars(kind)) for kind in classes] == before
+
+
+def test_no_private_name_of_torch_is_needed():
+    """They all live in one module, which is made unimportable here."""
+    code = "import sys, repro; sys.modules['repro.accelerate.internals'] = None; repro.explain('hello_world')"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,7 +12,7 @@ from torch import nn, optim
 from torch.utils.data import DataLoader, TensorDataset
 
 import repro
-from repro import Data, Experiment, References, Threshold
+from repro import Data, Experiment, Keras, References, Threshold
 from repro.experiment.references import Fact, Figure
 
 X = torch.randn(128, 4, generator=torch.Generator().manual_seed(0))
@@ -173,6 +173,16 @@ def test_a_streams_epoch_is_counted(data):
     assert kinds(streamed, train_samples=128, steps_per_epoch=4, facts=[Fact("train shape", "(128, 4)")]) == []
     assert kinds(streamed, train_samples=100) == ["samples"]
     assert kinds(streamed, steps_per_epoch=5) == ["steps"]
+
+
+def test_data_that_runs_out_before_steps_per_epoch():
+    (finding,) = found(classifier(steps_per_epoch=9, optimizer=Keras("3").optimizer("sgd")), steps_per_epoch=9)
+    assert finding.fix.startswith("repeat the data")
+    assert kinds(classifier(steps_per_epoch=9, data=endless), steps_per_epoch=9) == []
+
+
+def test_lazy_layers():
+    assert "initialisers" in kinds(classifier(model=lambda: nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d())))
 
 
 @pytest.mark.parametrize(

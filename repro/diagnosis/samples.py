@@ -83,8 +83,10 @@ def epoch_length(probe: Probe) -> Iterator[Finding]:
     rows, our_steps = probe.data.train.rows, probe.assembly.feed.steps
     if not steps and reference and rows and not probe.fit.steps_per_epoch:
         steps = math.ceil(rows / reference.batch_size)
-    if (samples and not rows) or (steps and not our_steps):
-        rows, our_steps = probe.counted_epoch or (rows, our_steps)
+    may_run_out = (probe.fit.steps_per_epoch or 0) > (probe.data.train.steps(probe.assembly.batch_size) or math.inf)
+    if (samples and not rows) or (steps and (may_run_out or not our_steps)):
+        counted_rows, our_steps = probe.counted_epoch or (None, our_steps)
+        rows = rows or counted_rows
     measured = copy(probe.measured)
     measured.steps = [our_steps] if our_steps else []
     if rows:
@@ -123,6 +125,8 @@ def _samples_fix(probe: Probe, rows: int, printed: int) -> str:
 
 def _steps_fix(probe: Probe, printed: int) -> str:
     rows = probe.data.train.rows
+    if probe.fit.steps_per_epoch == printed:
+        return "repeat the data, which runs out before the epoch ends"
     if probe.fit.steps_per_epoch:
         return f"steps_per_epoch={printed}"
     if not rows:
