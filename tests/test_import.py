@@ -49,7 +49,7 @@ def test_the_sources_give_the_built_in_references(file, columns):
     built_in = References.beside(ROOT / "experiments" / file)
     assert [
         (fit, f.metric, f.epoch, f.text) for fit, references in enumerate(found, 1) for f in references.figures
-    ] == [(f.fit, f.metric, f.epoch, f.text) for f in built_in.figures if f.epoch and not f.sample]
+    ] == [(f.fit, f.metric, f.epoch, f.text) for f in built_in.figures if f.sample is None]
     assert found[0].layers == built_in.layers
 
 
@@ -400,11 +400,7 @@ def test_a_bold_total(line):
     assert [summary.count("total") for summary in read(line).summaries] == [1204]
 
 
-@pytest.mark.parametrize(
-    ("second", "message"),
-    [(epoch(3, "0.0900", 4, 469, VAL), "Fit 2 continues fit 1"), (epoch(1, "0.0900", 4, 469, VAL), "may continue")],
-)
-def test_a_continued_fit_gets_no_module(cli, second, message):
-    refused = cli("import", write("log.txt", TRAINED + second), "--fit", 2, "--to", "mine.py")
-    assert refused.status == 2 and message in " ".join(refused.err.split())
+def test_a_fit_that_only_may_be_continued_gets_no_module(cli):
+    refused = cli("import", write("log.txt", TRAINED + epoch(1, "0.0900", 4, 469, VAL)), "--fit", 2, "--to", "mine.py")
+    assert refused.status == 2 and "Fit 2 may start from weights" in " ".join(refused.err.split())
     assert not list(Path().glob("mine.*"))

@@ -46,6 +46,7 @@ BATCH_SIZES = {
     "beside other fits": ("size = 16\nStandardScaler().fit(x)\nImageDataGenerator().fit(x, batch_size=1)\nFIT", 16),
     "beside a silent fit": ("size = 16\nother.fit(x, y, batch_size=1, verbose=0)\nFIT", 16),
     "known keywords": ("options = dict(batch_size=16)\nmodel.fit(x, y, **options)", 16),
+    "keywords that were edited": ("options = {}\noptions['batch_size'] = 8\nmodel.fit(x, y, **options)", 8),
     "unknown keywords": ("model.fit(x, y, **options)", None),
     "the default": (FIT, 32),
     "a data set": ("model.fit(batches, epochs=2)", None),
@@ -56,7 +57,7 @@ BATCH_SIZES = {
 @pytest.mark.parametrize(("code", "expected"), BATCH_SIZES.values(), ids=BATCH_SIZES)
 def test_a_setting_is_the_one_that_ran_or_a_blank(code, expected):
     code = code.replace("FIT", "model.fit(x, y, batch_size=size, epochs=2)")
-    assert fit_of(BUILD + COMPILE + code).arguments.batch_size == expected
+    assert fit_of(BUILD + COMPILE + code).arguments.settings["batch_size"] == (expected and str(expected))
 
 
 OPTIMIZERS = {
@@ -75,25 +76,25 @@ OPTIMIZERS = {
 
 @pytest.mark.parametrize(("code", "expected"), OPTIMIZERS.values(), ids=OPTIMIZERS)
 def test_the_optimizer_is_that_of_the_fitted_model(code, expected):
-    assert fit_of(BUILD + code).arguments.optimizer == expected
+    assert fit_of(BUILD + code).arguments.settings["optimizer"] == (expected and f"keras.optimizer({expected})")
 
 
 @pytest.mark.parametrize(("version", "expected"), [("2.15.0", '"sgd"'), ("2.9.0", '"sgd", lr=0.5'), ("", None)])
 def test_some_releases_ignore_lr(version, expected):
     printout = read(Cell("tf.__version__", version), Cell(f"model.compile(SGD(lr=0.5), 'mse')\n{FIT}", FITTED))
-    assert printout.fits[0].arguments.optimizer == expected
+    assert printout.fits[0].arguments.settings["optimizer"] == (expected and f"keras.optimizer({expected})")
 
 
 def test_cells_that_ran_out_of_order_leave_a_blank():
     fit = Cell(f"{BUILD}{COMPILE}model.fit(x, y, batch_size=size)", FITTED, count=3)
     arguments = read(Cell("size = 16", "", count=1), fit, Cell("size = 64", "", count=2)).fits[0].arguments
-    assert (arguments.batch_size, arguments.loss) == (None, '"mse"')
+    assert (arguments.settings["batch_size"], arguments.settings["loss"]) == (None, 'keras.loss("mse")')
 
 
 def test_each_pass_of_a_loop_has_its_own_settings():
     code = f"for size in (16, 64):\n    {BUILD}    model.fit(x, y, batch_size=size, epochs=2)"
     fits = read(Cell(code, FITTED * 2)).fits
-    assert [(fit.arguments.batch_size, fit.continues) for fit in fits] == [(16, None), (64, None)]
+    assert [(fit.arguments.settings["batch_size"], fit.continues) for fit in fits] == [("16", None), ("64", None)]
 
 
 STARTS = {
@@ -154,6 +155,85 @@ def test_an_evaluation_is_taken_only_where_it_belongs(code, reason):
     assert (printout.fits[0].test is None) == bool(reason)
 
 
+SLICES = "x, y, x_test, y_test = X[:160], Y[:160], X[160:], Y[160:]"
+SPLIT = "x, x_test, y, y_test = sklearn.train_test_split(X, Y)"
+BEFORE_AND_AFTER = {
+    "as it was loaded": ("", "", None),
+    "scaled like the training data": ("x = x / 255", "x_test = x_test / 255.0", None),
+    "reshaped": ("", "x_test = x_test.reshape(-1, 4)", None),
+    "by one scaler": ("s = Scaler()\nx = s.fit_transform(x)", "x_test = s.transform(x_test)", None),
+    "centred on the training data": ("mean = x.mean()\nx = x - mean", "x_test = x_test - mean", None),
+    "by one function": ("def f(a):\n    a[a > 1] = 1\n    return a\nx = f(x)", "x_test = f(x_test)", None),
+    "scaled in another way": ("x = x / 255", "x_test = x_test / 128", Reason.ALTERED_DATA),
+    "noisy": ("", "x_test = x_test + normal(0, 1)", Reason.ALTERED_DATA),
+    "noisy, then reshaped": ("", "x_test = (x_test + noise).reshape(4)", Reason.ALTERED_DATA),
+    "mapped in another way": ("x = x.map(lambda a: a)", "x_test = x_test.map(lambda a: -a)", Reason.ALTERED_DATA),
+    "noisier": ("x = x + normal(0, 0.1)", "x_test = x_test + normal(0, 0.5)", Reason.ALTERED_DATA),
+    "a column is overwritten": ("", "x_test[:, 0] = 0", Reason.ALTERED_DATA),
+    "overwritten before the fit": ("x_test[0][1] = 0", "", Reason.ALTERED_DATA),
+    "other labels": ("", "y_test = permutation(y_test)", Reason.ALTERED_DATA),
+    "shuffled in place": ("", "np.random.shuffle(y_test)", Reason.ALTERED_DATA),
+    "the first rows": ("", "x_test, y_test = x_test[:10], y_test[:10]", Reason.ALTERED_DATA),
+    "one class": ("", "x_test, y_test = x_test[y_test == 1], y_test[y_test == 1]", Reason.ALTERED_DATA),
+    "trained on": ("x, y = concatenate([x, x_test]), concatenate([y, y_test])", "", Reason.TRAINING_DATA),
+    "trained on, then reshaped": ("x = concatenate([x, x_test])", "x_test = x_test.reshape(4)", Reason.TRAINING_DATA),
+}
+
+
+@pytest.mark.parametrize("loading", [SLICES, SPLIT], ids=["slices", "split"])
+@pytest.mark.parametrize(("before", "after", "reason"), BEFORE_AND_AFTER.values(), ids=BEFORE_AND_AFTER)
+def test_test_data_is_prepared_as_the_training_data_was(loading, before, after, reason):
+    printout = read(loading, before, Cell(BUILD + FIT, FITTED), after, Cell(TEST, EVALUATED))
+    assert [item.reason for item in printout.unchecked] == ([reason] if reason else [])
+    assert (printout.fits[0].test is None) == bool(reason)
+
+
+def test_data_that_is_spoilt_later_does_not_displace_the_validation_data():
+    fit = Cell(f"{BUILD}model.fit(x, y, validation_data=(x_test, y_test))", FITTED)
+    spoilt = Cell(f"x_test[:, 0] = 0\n{TEST}", EVALUATED.replace("0.2", "0.9"))
+    assert read(fit, Cell(TEST, EVALUATED), spoilt).fits[0].test.figures == {"loss": "0.2000"}
+
+
+WITH_ACCURACY = FITTED.replace("000\n", "000 - acc: 0.5000\n")
+SHOWN = {
+    "the cell's value": ("score", "[0.25, 0.875]", {"loss": "0.25", "accuracy": "0.875"}),
+    "a printed list": ("print(score)", "[0.25, 0.875]", {"loss": "0.25", "accuracy": "0.875"}),
+    "one item": ("score[1]", "0.875", {"accuracy": "0.875"}),
+    "a wrong label": ("print('Test loss:', score[1])", "Test loss: 0.875", {"accuracy": "0.875"}),
+    "formatted as a percentage": ("print('Right: {:.2%}'.format(score[1]))", "Right: 87.50%", {"accuracy": "87.50%"}),
+    "times 100": ("print('%s: %.1f%%' % (name, 100 * score[1]))", "acc: 87.5%", {"accuracy": "87.5%"}),
+    "rounded, then times 100": ("print('Test acc:', round(score[1], 1) * 100)", "Test acc: 90.0", None),
+    "beside the training data's": (
+        "own = model.evaluate(x, y, verbose=0)\nprint(f'Train: {own[1]:.2f}, Test: {score[1]:.2f}')",
+        "Train: 0.99, Test: 0.88",
+        {"accuracy": "0.88"},
+    ),
+    "among other numbers": ("print(other)\nprint(score[1])", "0.5\n0.875", None),
+}
+
+
+@pytest.mark.parametrize(("code", "output", "expected"), SHOWN.values(), ids=SHOWN)
+def test_what_evaluate_returned_is_taken_or_listed(code, output, expected):
+    evaluation = "score = model.evaluate(x_test, y_test, verbose=0)"
+    printout = read(Cell(BUILD + FIT, WITH_ACCURACY), evaluation, Cell(code, output + "\n"))
+    test = printout.fits[0].test
+    assert (test and test.figures) == expected
+    assert expected or printout.unchecked
+
+
+def test_keras_3_returns_metrics_in_the_order_of_compile():
+    fitted = "Epoch 1/1\n20/20 - 1s - 3ms/step - loss: 0.1000 - mae: 0.2000 - mse: 0.3000\n"
+    fit = Cell(f"{BUILD}model.compile('sgd', 'huber', metrics=['mse', 'mae'])\nmodel.fit(x, y)", fitted)
+    shown = Cell("model.evaluate(x_test, y_test, verbose=0)", "[0.1, 0.3, 0.2]\n")
+    assert read(fit, shown).fits[0].test.figures == {"loss": "0.1", "mse": "0.3", "mae": "0.2"}
+
+
+def test_the_models_of_a_list_are_told_apart():
+    code = f"models = [Sequential([Dense(1)]) for _ in range(2)]\nfor model in models:\n    {FIT}"
+    fits = read(Cell(code, FITTED * 2), Cell("models[0].evaluate(x_test, y_test)", EVALUATED)).fits
+    assert [(fit.continues, fit.test is not None) for fit in fits] == [(None, True), (None, False)]
+
+
 def test_an_evaluation_goes_to_its_own_model():
     other = Cell("other = Sequential([Dense(2)])\nother.fit(x, y, epochs=2)", FITTED)
     fits = read(Cell(BUILD + FIT, FITTED), other, Cell(TEST, EVALUATED)).fits
@@ -163,7 +243,7 @@ def test_an_evaluation_goes_to_its_own_model():
 @pytest.mark.parametrize(
     "fit",
     [
-        Cell("model.fit(x, y, callbacks=[EarlyStopping(restore_best_weights=True)])", FITTED),
+        Cell("model.fit(x, y, callbacks=[EarlyStopping(patience=n, restore_best_weights=True)])", FITTED),
         Cell("model.fit(x, y)", FITTED.replace("/2\n", "/3\n") + "Epoch 3/3\n", failed=True),
     ],
     ids=["restored", "interrupted"],
@@ -186,6 +266,7 @@ def test_a_running_mean_is_taken_only_for_the_default_batch_size(batch_size, tak
         ("print(f'Test score: {score:.1f}')", {"loss": "0.2"}),
         ("print('Test score: %.1f' % math.sqrt(score[0]))", None),
         ("print('Test score:', score[1])", None),
+        ("print('Test score: %.1f' % (1 - score[0]))", None),
     ],
 )
 def test_a_printed_score_is_followed_back_to_evaluate(code, expected):
@@ -236,7 +317,10 @@ def test_blanks_are_marked_in_the_module():
 
 def test_code_that_would_take_for_ever_is_given_up():
     endless = "def f():\n" + "    f()\n" * 30 + "f()\nsize = 9**9**9"
-    assert read("size = 1", endless, Cell("model.fit(x, y, size)", FITTED)).fits[0].arguments.batch_size is None
+    assert (
+        read("size = 1", endless, Cell("model.fit(x, y, size)", FITTED)).fits[0].arguments.settings["batch_size"]
+        is None
+    )
 
 
 STATEMENTS = [

@@ -1,8 +1,6 @@
 """Read the printed numbers out of a notebook, a page or a log. Nothing in the file is ever run."""
 
 import re
-from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 
 from repro.errors import ReproError
@@ -16,6 +14,7 @@ from repro.sources.printed.loops import NamedLoops
 from repro.sources.printed.matching import Matches
 from repro.sources.printed.printout import Printout
 from repro.sources.printed.release import likely_release
+from repro.sources.printed.scores import Shown, shown_scores
 from repro.sources.printed.summaries import Summaries
 from repro.sources.printed.values import Event, whole_number
 
@@ -31,11 +30,15 @@ def read_printout(path: Path, columns: str | None = None) -> Printout:
 def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
     printout = Printout(name)
     readings = [read_code(cells, order) for order in _possible_orders(cells)]
-    line_numbers = count(1)
+    shown: list[list[Shown]] = [[] for _ in readings]
+    first_line = 1
     for index, cell in enumerate(cells):
         # Each cell has a printout of its own to fill, so that the work on it does not grow with the cells before.
         found = Printout(name, warnings=printout.warnings, unchecked=printout.unchecked)
-        _read_output(found, cell, _headerless(readings[0][index]), line_numbers, columns)
+        scores = [shown_scores(events[index], cell, index, first_line) for events in readings]
+        for so_far, new in zip(shown, scores, strict=True):
+            so_far += new
+        first_line = _read_output(found, cell, _headerless(readings[0][index]), first_line, scores[0], columns)
         for fit in sorted(found.fits, key=lambda fit: fit.line):
             fit.cell = index
             fit.interrupted = cell.failed
@@ -48,23 +51,28 @@ def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
             printout.summaries.append(summary)
     release = likely_release(printout, cells)
     printout.keras = release.name
-    attribute(printout, release, [Matches(printout, cells, events) for events in readings], _uses_tf_keras(cells))
+    orders = [Matches(printout, cells, events, scores) for events, scores in zip(readings, shown, strict=True)]
+    attribute(printout, release, orders, _uses_tf_keras(cells))
     return printout
 
 
 def _read_output(
-    found: Printout, cell: Cell, headerless: Headerless, line_numbers: Iterator[int], columns: str | None
-) -> None:
+    found: Printout, cell: Cell, headerless: Headerless, first_line: int, scores: list[Shown], columns: str | None
+) -> int:
+    """Returns the number of the next cell's first line."""
     summaries = Summaries(found)
     keras = KerasLog(found, headerless)
     bare = BareColumns(found, columns)
-    loops = NamedLoops(found)
-    for (text, overwritten), line in zip(cell.lines(), line_numbers, strict=False):
+    loops = NamedLoops(found, {line for shown in scores for line in shown.lines})
+    line = first_line
+    for line, (text, overwritten) in enumerate(cell.lines(), first_line):
         if not (summaries.read(line, text) or keras.read(line, text, overwritten) or bare.read(line, text)):
             loops.read(line, text)
     keras.finish()
     loops.finish()
     bare.finish()
+    found.evaluations += [shown.evaluation for shown in scores]
+    return line + 1
 
 
 def _possible_orders(cells: list[Cell]) -> list[list[int]]:

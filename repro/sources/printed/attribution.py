@@ -3,11 +3,11 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 
-from repro.sources.printed.arguments import arguments_of, takes_arrays
+from repro.sources.printed.arguments import active_callbacks, arguments_of, takes_arrays
 from repro.sources.printed.calls import FitCall, SummaryCall
-from repro.sources.printed.evaluations import judged_by_code, judged_by_output, our_figures, printed_scores
+from repro.sources.printed.evaluations import judged_by_code, judged_by_output
 from repro.sources.printed.matching import Matches
 from repro.sources.printed.names import fit_names
 from repro.sources.printed.printout import (
@@ -25,9 +25,9 @@ from repro.sources.printed.printout import (
     listed,
 )
 from repro.sources.printed.release import Release
-from repro.sources.printed.values import Event, is_off, whole_number
+from repro.sources.printed.values import ANY_ITEM, Event, is_off, whole_number
 
-_NOT_KNOWN = Arguments(validation_split=None, shuffle=None)
+_NOT_KNOWN = Arguments(Arguments().settings | {"validation_split": None, "shuffle": None})
 
 
 @dataclass
@@ -45,6 +45,7 @@ def attribute(printout: Printout, release: Release, orders: list[Matches], uses_
     for number, fit in enumerate(printout.fits, 1):
         _name_metrics(printout, number)
         _count_epoch(fit, orders[0].fits.get(id(fit)), release, uses_tf_keras)
+        fit.stopped_early = _stopped_early(fit, orders[0].fits.get(id(fit)))
     readings = [_Attributor(printout, release, matches).read() for matches in orders]
     first, last = readings[0], readings[-1]
     for index, fit in enumerate(printout.fits):
@@ -56,7 +57,7 @@ def attribute(printout: Printout, release: Release, orders: list[Matches], uses_
         start = fit.rows[0].position or 1
         if fit.style == "keras" and start > 1 and not fit.continues and id(fit) not in orders[0].fits:
             printout.warn(f"Fit {number} starts at epoch {start}. It is read as a fit whose first lines were cut off.")
-    _choose_tests(printout, first, last)
+    _choose_tests(printout, first, last, orders[0].echoes)
     taken = {id(fit.summary) for fit in printout.fits}
     for summary in printout.summaries:
         if id(summary) not in taken:
@@ -96,24 +97,39 @@ def _goes_through_arrays(call: FitCall) -> bool:
     return takes_arrays(call) and is_off(call.arguments.get("steps_per_epoch"))
 
 
+def _stopped_early(fit: PrintedFit, call: FitCall | None) -> bool:
+    """Keras prints an epoch's header at once, so a fit whose last epoch is whole was not cut off while it ran."""
+    last = fit.rows[-1].position
+    if last is None or last != fit.last_started or last == fit.planned:
+        return False
+    if fit.stopped_early:  # the callback said so
+        return True
+    return bool(call and active_callbacks(call)) and not fit.interrupted and not fit.cut
+
+
 def _agreed(first: Arguments, second: Arguments) -> Arguments:
-    differing = [name.name for name in fields(first) if getattr(first, name.name) != getattr(second, name.name)]
-    if not differing:
+    if first == second:
         return first
-    blanks = replace(first, **dict.fromkeys(differing))  # type: ignore[arg-type]
+    settings = first.settings | second.settings
+    settings |= {name: None for name, _ in first.settings.items() ^ second.settings.items()}
     remarks = (*first.remarks, *second.remarks, "The cells ran out of order, which leaves some settings open.")
-    return replace(blanks, remarks=tuple(dict.fromkeys(remarks)))
+    return Arguments(settings, tuple(dict.fromkeys(remarks)))
 
 
-def _choose_tests(printout: Printout, first: _Reading, last: _Reading) -> None:
+def _choose_tests(printout: Printout, first: _Reading, last: _Reading, echoes: set[int]) -> None:
     """A fit has one set of `test_` references."""
+
+    def leave_out(evaluation: Evaluation, reason: Reason, number: int | None) -> None:
+        if id(evaluation) not in echoes:
+            printout.unchecked.append(Unchecked(listed(evaluation.figures), reason, number))
+
     candidates: dict[int, list[tuple[Evaluation, Test]]] = defaultdict(list)
     for evaluation, one, other in zip(printout.evaluations, first.evaluations, last.evaluations, strict=True):
         number, result = one
         if isinstance(result, Test) and one != other:
             result = Reason.UNKNOWN_WEIGHTS
         if isinstance(result, Reason):
-            printout.unchecked.append(Unchecked(listed(evaluation.figures), result, number))
+            leave_out(evaluation, result, number)
         elif number is not None:
             candidates[number].append((evaluation, result))
     for number, found in candidates.items():
@@ -124,7 +140,7 @@ def _choose_tests(printout: Printout, first: _Reading, last: _Reading) -> None:
         for evaluation, test in found:
             if test is not chosen:
                 reason = Reason.REPEATED if chosen and _same_numbers(test, chosen) else Reason.SEVERAL
-                printout.unchecked.append(Unchecked(listed(evaluation.figures), reason, number))
+                leave_out(evaluation, reason, number)
 
 
 def _same_numbers(first: Test, second: Test) -> bool:
@@ -157,7 +173,7 @@ class _Attributor:
         for number, fit in enumerate(self._printout.fits, 1):
             call = self._matches.fits.get(id(fit))
             if call:
-                reading.arguments.append(arguments_of(call, self._release.family, self._release.old_rate_name))
+                reading.arguments.append(arguments_of(call, fit, self._release.family, self._release.old_rate_name))
                 reading.continuations.append(self._continuation_by_code(number, call))
                 reading.summaries.append(self._summaries.get(_model_state(call)))
             else:
@@ -188,6 +204,8 @@ class _Attributor:
         if source is not None and self._numbers[call][0] != number:  # a later pass of a loop
             source = number - 1
         ran = source is not None or (earlier.silent and not earlier.doubts)
+        if call.model is not earlier.model and call.model.operation == ANY_ITEM:  # another model of a list, perhaps
+            ran = False
         return Continuation(source, call.compiled_by is not earlier.compiled_by, initial_epoch, sure=ran)
 
     def _continuation_by_output(self, number: int) -> Continuation | None:
@@ -223,20 +241,16 @@ class _Attributor:
     def _evaluation(self, evaluation: Evaluation) -> tuple[int | None, Test | Reason]:
         before = bisect_left(self._fit_lines, evaluation.line)
         fit = self._printout.fits[before - 1] if before else None
-        call, figures = self._matches.evaluations.get(id(evaluation)), our_figures(evaluation)
-        if evaluation.source == "print":
-            returned = printed_scores(evaluation, self._matches.prints_of)
-            if returned:
-                call, figures = returned.call, returned.figures
+        call = self._matches.evaluations.get(id(evaluation))
         if call and self._matches.has_calls:
             number = self._number_of(call.after)
             if number is None or not isinstance(call.after, FitCall) or call.after.model is not call.model:
                 return None, Reason.OTHER_WEIGHTS
             fit = self._printout.fits[number - 1]
-            return number, judged_by_code(evaluation, figures, call, fit, call.after, self._release.name)
+            return number, judged_by_code(evaluation, call, fit, call.after, self._release.name)
         if fit is None or evaluation.line < fit.last_line:
             return None, Reason.NO_FIT
-        if self._matches.has_calls:
+        if self._matches.has_calls or evaluation.source == "returned":
             return before, Reason.COMPUTED if evaluation.source == "print" else Reason.UNKNOWN_CALL
         between = self._summaries_between(fit.last_line, evaluation.line)
         if between and (len(between) > 1 or len(self._printout.summaries) > 1):

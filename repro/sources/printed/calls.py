@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from repro.sources.printed.held_out import FitData
+from repro.sources.printed.printout import Split
 from repro.sources.printed.values import (
     NONE,
     Binding,
@@ -31,6 +33,8 @@ _OLD_NAMES = {"nb_epoch": "epochs", "generator": "x", "X": "x"}
 _ONLY_IN_KERAS = {"epochs", "batch_size", "validation_split", "validation_data", "steps_per_epoch"}
 _TRAINS = re.compile(r"(?i)train(?!able)|(?:^|_)fit|fine_?tun|apply_gradients")
 _ONLY_READS = re.compile(r"(?i)^(?:len|type|str|append|function)$|plot|show|display|save|dump|summary|dot|predict|eval")
+_EDITS_ITS_ARGUMENT = ("shuffle", "put", "putmask", "place", "copyto", "fill_diagonal")
+_COMPILED = ("optimizer", "loss", "loss_weights", "metrics")
 _LOADS = ("load_weights", "restore")
 
 
@@ -64,7 +68,9 @@ class FitCall(Call):
     compiled_with: dict[str, Value]
     started_from: Event | None  # what trained or loaded the weights before
     parts: list[Thing]
+    data: FitData
     structure: int
+    freezings: int
     seeded: bool
     given_weights: bool
 
@@ -72,6 +78,7 @@ class FitCall(Call):
 @dataclass(eq=False)
 class EvaluateCall(Call):
     after: Event | None  # what left the whole model as it is
+    split: Split
 
 
 @dataclass(eq=False)
@@ -81,8 +88,8 @@ class SummaryCall(Call):
 
 @dataclass(eq=False)
 class PrintCall(Event):
-    text: str  # its literal parts
-    values: list[Value]  # the rest
+    parts: list[Value]
+    doubts: tuple[Doubt, ...]
 
 
 @dataclass
@@ -121,7 +128,7 @@ class Models:
     seeded: bool = False
     parts_visited: int = 0
     history: list[WeightsState] = field(default_factory=list)  # each part as it was before it was trained
-    _edits: int = 0  # how often a layer has been frozen or unfrozen, in any model
+    _freezings: int = 0  # how often a layer has been frozen or unfrozen, in any model
 
     def call_method(self, model: Thing, call: Invocation) -> Value | None:
         """The result, or None if this is no method of a Keras model."""
@@ -153,6 +160,11 @@ class Models:
         """A function whose code is not in the notebook may do anything to a model that it is given."""
         if call.name in ("set_random_seed", "set_seed"):
             self.seeded = True
+        edited = call.keywords.get("out")
+        if call.name in _EDITS_ITS_ARGUMENT and call.arguments and "random_state" not in call.keywords:
+            edited = call.arguments[0]
+        if isinstance(edited, Thing):
+            edited.edit(call.name, [])
         if call.name[:1].isupper() or call.name in ("clone_model", "zip", "list") or _ONLY_READS.search(call.name):
             return
         for value in [*call.arguments, *call.keywords.values()]:
@@ -193,7 +205,7 @@ class Models:
     def alter(self, thing: Thing, attribute: str = "") -> None:
         """Something was assigned to a part of it, and so to a part of its owners."""
         if attribute == "trainable":
-            self._edits += 1
+            self._freezings += 1
             return
         current: Thing | None = thing
         while current:
@@ -218,11 +230,13 @@ class Models:
 
     def _compile(self, model: Thing, call: Invocation) -> None:
         arguments = call.by_name()
+        if len(call.arguments) > 2:  # the third is `metrics` or `loss_weights`, by release
+            arguments.setdefault("metrics", call.arguments[2])
         if UNKNOWN_ARGUMENTS not in arguments:
             arguments.setdefault("optimizer", Constant("rmsprop"))
-        for name in ("optimizer", "loss", "loss_weights"):
+        for name in _COMPILED:
             value = arguments.get(name, NONE)
-            if isinstance(value, Constant) and isinstance(value.value, str):
+            if isinstance(value, Constant) and isinstance(value.value, str) and name != "metrics":
                 value = Thing(maker=value.value)
             earlier = model.attributes.get(name)
             model.attributes[name] = Binding(value, call.branch, earlier.read() if earlier else None)
@@ -230,15 +244,19 @@ class Models:
 
     def _fit(self, model: Thing, call: Invocation) -> None:
         compiled_with: dict[str, Value] = {}
-        for name in ("optimizer", "loss", "loss_weights"):
+        for name in _COMPILED:
             if name in model.attributes:
-                value = model.attributes[name].read()
-                compiled_with[name] = replace(value) if isinstance(value, Thing) else value  # as it is now
+                compiled_with[name] = _as_it_is(model.attributes[name].read())
+        arguments = call.by_name()
+        data = FitData.of(arguments)
+        self.parts_visited += len(data.in_training) + len(data.in_validation)
         trained = [part.trained_by for part in self._weighted_parts(model) if part.trained_by]
         parts = contents(model)
         fit = FitCall(
             model,
-            call.by_name(),
+            {name: _as_it_is(value) for name, value in arguments.items()},
+            data=data,
+            freezings=self._freezings,
             site=call.site,
             doubts=call.doubts,
             compiled_by=model.compiled_by,
@@ -261,7 +279,11 @@ class Models:
         arguments = call.by_name()
         if call.name == "evaluate_generator":
             arguments.setdefault("verbose", Constant(0))
-        evaluation = EvaluateCall(model, arguments, call.site, call.doubts, after)
+        split = Split.UNKNOWN
+        if isinstance(after, FitCall):
+            split = after.data.split_of(arguments)
+            self.parts_visited += len(after.data.in_training)
+        evaluation = EvaluateCall(model, arguments, call.site, call.doubts, after, split)
         self.events.append(evaluation)
         return Score(evaluation)
 
@@ -272,7 +294,12 @@ class Models:
 
     def _structure(self, model: Thing) -> int:
         """A number that grows whenever the model's summary may change."""
-        return self._edits + len(model.sources)
+        return self._freezings + len(model.sources)
+
+
+def _as_it_is(value: Value) -> Value:
+    """A copy that later statements do not change."""
+    return replace(value) if isinstance(value, Thing) else value
 
 
 def _is_keras_model(model: Thing, call: Invocation) -> bool:

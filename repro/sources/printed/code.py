@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from repro.sources.printed import expressions
 from repro.sources.printed.calls import UNKNOWN_ARGUMENTS, Doubt, Invocation, Models, PrintCall
 from repro.sources.printed.document import Cell
+from repro.sources.printed.scores import printed_parts
 from repro.sources.printed.values import (
     NONE,
     Binding,
@@ -177,7 +178,7 @@ class _Reader:
             case ast.Subscript(value=owner_node, slice=key_node):
                 owner, key = self._value(owner_node), self._value(key_node)
                 if isinstance(owner, Thing):
-                    owner.items = owner.entries = None
+                    expressions.set_item(owner, key, value, surely=not self._branches)
                     if isinstance(key, Constant):
                         self._bind(owner.attributes, expressions.item_name(key), value)
                     else:
@@ -205,7 +206,9 @@ class _Reader:
         self._count_step()
         match node:
             case ast.Expr(value=value):
-                self._value(value)
+                result = self._value(value)
+                if node is self._trees[-1][-1]:  # a notebook shows the value of a cell's last line
+                    self._models.events.append(PrintCall([result], ()))
             case ast.Assign(targets=targets, value=value):
                 result = self._value(value)
                 for target in targets:
@@ -348,18 +351,28 @@ class _Reader:
                 with self._in_doubt():
                     return Thing(sources=[self._value(body), self._value(orelse)])
             case ast.Lambda():
-                return Thing()
+                return Thing(operation=ast.dump(node))
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
-                return self._comprehension(node.generators, node.elt)
+                return self._comprehension(node.generators, node.elt, is_list=isinstance(node, ast.ListComp))
             case ast.DictComp():
-                return self._comprehension(node.generators, node.value)
+                return self._comprehension(node.generators, node.value, is_list=False)
         return expressions.evaluated(node, self._value)
 
-    def _comprehension(self, generators: list[ast.comprehension], element: ast.expr) -> Value:
+    def _comprehension(self, generators: list[ast.comprehension], element: ast.expr, is_list: bool) -> Value:
         self._frames.append(_Frame([{}, *self._frames[-1].scopes], self._current_branch, [], set()))
         try:
+            first, *others = generators
+            iterable = self._value(first.iter)
+            items = expressions.few_items(iterable)
+            if is_list and items is not None and not first.ifs and not others:
+                elements = []
+                for item in items:
+                    self._assign(first.target, item)
+                    elements.append(self._value(element))
+                return expressions.sequence(elements)
             with self._in_doubt(Doubt.LOOP):
-                for generator in generators:
+                self._assign(first.target, expressions.any_item(iterable))
+                for generator in others:
                     self._assign(generator.target, expressions.any_item(self._value(generator.iter)))
                 return Thing(sources=[self._value(element), self._value(element)])
         finally:
@@ -367,8 +380,8 @@ class _Reader:
 
     def _call(self, node: ast.Call) -> Value:
         if isinstance(node.func, ast.Name) and node.func.id == "print":
-            text, values = expressions.printed_parts(node.args, self._value)
-            self._models.events.append(PrintCall(text, values))
+            parts = [part for argument in node.args for part in printed_parts(argument, self._value)]
+            self._models.events.append(PrintCall(parts, tuple(self._doubts)))
             return NONE
         if isinstance(node.func, ast.Attribute):
             owner = self._value(node.func.value)
@@ -395,6 +408,8 @@ class _Reader:
         known = self._models.call_method(owner, call)
         if known is not None:
             return known
+        if call.name in ("sort", "fill", "put", "resize") or "inplace" in call.keywords:
+            owner.edit(call.name, call.arguments)
         if call.name in ("append", "extend", "insert"):
             owner.sources += call.arguments
         result = self._call_value(expressions.attribute(owner, call.name), call)

@@ -4,10 +4,22 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from repro.sources.printed.calls import UNKNOWN_ARGUMENTS, Invocation
-from repro.sources.printed.values import NONE, Binding, Constant, Function, Score, Thing, Value, number, whole_number
+from repro.sources.printed.values import (
+    ANY_ITEM,
+    NONE,
+    Binding,
+    Constant,
+    Function,
+    Score,
+    Thing,
+    Value,
+    number,
+    whole_number,
+)
 
 MOST_ITEMS = 30  # a longer loop is read as one of unknown length
 
@@ -32,7 +44,9 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_DESCRIBES_ONLY = re.compile(r"shape$|^(?:get_config|to_json|history|name|count_params)$")  # these share no weights
+_DESCRIBES_ONLY = re.compile(
+    r"(?:^|_)shape$|^(?:get_config|to_json|history|name|count_params)$"
+)  # these share no weights
 
 
 def evaluated(node: ast.expr, value_of: ValueOf) -> Value:
@@ -63,12 +77,14 @@ def evaluated(node: ast.expr, value_of: ValueOf) -> Value:
                 return Thing(sources=items)
             return sequence(items)
         case ast.Dict(keys=keys, values=values):
-            names = [_text(value_of(key)) if key else None for key in keys]
+            found = [value_of(key) if key else Thing() for key in keys]
+            names = [key.value for key in found if isinstance(key, Constant)]
             items = [value_of(value) for value in values]
-            if None in names:
+            if len(names) < len(items):
                 return Thing(sources=items)
-            return Thing(entries=dict(zip(map(str, names), items, strict=True)), sources=items)
-    return Thing(sources=[value_of(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)])
+            return Thing(entries=dict(zip(names, items, strict=True)), sources=items)
+    children = [value_of(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    return Thing(sources=children, operation=type(node).__name__)
 
 
 def sequence(items: list[Value]) -> Thing:
@@ -91,7 +107,7 @@ def item_name(key: Constant) -> str:
 
 
 def any_item(iterable: Value) -> Thing:
-    return Thing(sources=[iterable], owner=iterable if isinstance(iterable, Thing) else None)
+    return Thing(sources=[iterable], owner=iterable if isinstance(iterable, Thing) else None, operation=ANY_ITEM)
 
 
 def few_items(iterable: Value) -> list[Value] | None:
@@ -117,12 +133,13 @@ def combined(operation: ast.operator, left: Value, right: Value) -> Value:
             return Thing()
     if isinstance(operation, ast.Mult):
         for score, factor in ((left, second), (right, first)):
-            if isinstance(score, Score) and not score.percent and factor == 100:
+            if isinstance(score, Score) and not (score.percent or score.rounded) and factor == 100:
                 return Score(score.call, score.index, percent=True)
     first_items, second_items = few_items(left), few_items(right)
     if isinstance(operation, ast.Add) and first_items is not None and second_items is not None:
         return sequence(first_items + second_items)
-    return Thing(sources=[left, right])
+    operands = " ".join(str(float(operand)) for operand in (first, second) if operand is not None)
+    return Thing(sources=[left, right], operation=f"{type(operation).__name__} {operands}")
 
 
 def built_in(name: str, call: Invocation) -> Value | None:
@@ -133,7 +150,7 @@ def built_in(name: str, call: Invocation) -> Value | None:
         return None
     first = call.arguments[0]
     if name in ("round", "float") and isinstance(first, Score):
-        return first
+        return replace(first, rounded=first.rounded or name == "round")
     if name == "range":
         limits = [limit for limit in map(whole_number, call.arguments) if limit is not None]
         if len(limits) == len(call.arguments) <= 2 and not range(*limits)[MOST_ITEMS:]:
@@ -150,7 +167,7 @@ def container_method(container: Thing, call: Invocation) -> Value:
         return sequence([sequence([Constant(name), value]) for name, value in container.entries.items()])
     container.sources += [*call.arguments, *call.keywords.values()]
     if call.name == "append" and not call.doubts and container.items is not None:
-        container.items += call.arguments
+        container.items = container.items + call.arguments  # a fit keeps the list as it was
     elif call.name not in ("keys", "values", "get", "copy", "index"):
         container.items = container.entries = None
     return Thing(sources=[container])
@@ -169,7 +186,7 @@ def call_arguments(node: ast.Call, value_of: ValueOf) -> tuple[list[Value], dict
         if keyword.arg:
             keywords[keyword.arg] = value
         elif isinstance(value, Thing) and value.entries is not None:
-            keywords |= value.entries
+            keywords |= {str(name): entry for name, entry in value.entries.items()}
         else:
             keywords[UNKNOWN_ARGUMENTS] = value
     return arguments, keywords
@@ -192,42 +209,25 @@ def parameters(function: Function, arguments: list[Value], keywords: dict[str, V
     return found
 
 
-def printed_parts(nodes: list[ast.expr], value_of: ValueOf) -> tuple[str, list[Value]]:
-    """The literal text of a `print`, and the values that go into it."""
-    text = ""
-    values: list[Value] = []
-    for node in nodes:
-        match node:
-            case ast.Constant(value=literal):
-                text += str(literal)
-                continue
-            case ast.JoinedStr(values=parts) | ast.Tuple(elts=parts):
-                pass
-            case ast.FormattedValue(value=part) | ast.Call(func=ast.Name(id="str"), args=[part]):
-                parts = [part]
-            case ast.BinOp(left=ast.Constant(value=str()) as template, op=ast.Mod() | ast.Add(), right=part):
-                parts = [template, part]
-            case ast.Call(func=ast.Attribute(value=ast.Constant() as template, attr="format"), keywords=[]):
-                parts = [template, *node.args]
-            case _:
-                values.append(value_of(node))
-                continue
-        inner_text, inner_values = printed_parts(parts, value_of)
-        text += inner_text
-        values += inner_values
-    return text, values
+def set_item(owner: Thing, key: Value, value: Value, surely: bool) -> None:
+    owner.edit("[]=", [key, value])
+    owner.items = None
+    if owner.entries is not None and isinstance(key, Constant) and surely:
+        owner.entries = owner.entries | {key.value: value}
+    else:
+        owner.entries = None
 
 
 def _item(owner: Value, key: Value) -> Value:
-    index, name = whole_number(key), _text(key)
+    index = whole_number(key)
     if isinstance(owner, Score) and owner.index is None and index is not None and index >= 0:
         return Score(owner.call, index)
     if not isinstance(owner, Thing):
         return Thing()
     if owner.items is not None and index is not None and -len(owner.items) <= index < len(owner.items):
         return owner.items[index]
-    if owner.entries is not None and name in owner.entries:
-        return owner.entries[name]
+    if owner.entries is not None and isinstance(key, Constant) and key.value in owner.entries:
+        return owner.entries[key.value]
     if isinstance(key, Constant):
         return attribute(owner, item_name(key))
     return any_item(owner)
@@ -246,7 +246,3 @@ def _compared(comparison: ast.cmpop, left: Value, right: Value) -> Value:
         return Constant(_COMPARISONS[type(comparison)](left.value, right.value))
     except TypeError:
         return Thing()
-
-
-def _text(value: Value) -> str | None:
-    return value.value if isinstance(value, Constant) and isinstance(value.value, str) else None

@@ -13,6 +13,7 @@ _TRAIN_ON = re.compile(
     r"Train (?:on (\d{1,12}) samples(?:, validate on (\d{1,12}) samples)?|(?:for|on) (?:\d{1,12}|None) steps)"
 )
 _GAP = re.compile(r"(?i)more lines|truncated|omitted|snip|^\W{0,9}(\.\.\.|…|⋮|\. \. \.)\W{0,80}$")
+_EARLY_STOP = re.compile(r"Epoch \d{1,9}: early stopping")
 _CHECKPOINT = re.compile(r"saving model|Restoring model weights")
 
 
@@ -107,6 +108,8 @@ class KerasLog:
     def _message(self, line: int, text: str) -> None:
         if " model" in text and _CHECKPOINT.search(text):
             self._fit.saves_weights = True
+        if _EARLY_STOP.search(text):
+            self._fit.stopped_early = True
         if announcement := _TRAIN_ON.search(text):
             self._announce(line, *announcement.groups())
         elif text.lstrip().startswith("Epoch "):  # a callback's message, which comes before the final bar
@@ -241,6 +244,7 @@ class KerasLog:
         last = own[-1][1]
         fit.rows = [Row(number, result.figures) for number, result in own]
         fit.last_line = last.line
+        fit.cut = self._epochs[-1].has_gap
         if all(result.done == result.total == last.total for _, result in own):
             fit.count = last.total
         first = self._first_progress

@@ -51,7 +51,8 @@ class _Line:
 class NamedLoops:
     """Reads the lines of one cell."""
 
-    def __init__(self, printout: Printout) -> None:
+    def __init__(self, printout: Printout, scores: set[int]) -> None:
+        self._scores = scores  # the lines that show what `evaluate` returned
         self._printout = printout
         self._lines: list[_Line] = []
 
@@ -105,6 +106,8 @@ class NamedLoops:
 
     def _closing_remark(self, entry: _Line) -> None:
         """A line with no counter is an evaluation if it speaks of a test."""
+        if entry.line in self._scores:
+            return
         metrics = {name: text for name, text in entry.figures.items() if _LOOKS_LIKE_A_METRIC.search(name)}
         tests = {name: text for name, text in metrics.items() if name.lower().startswith("test")}
         others = {name: text for name, text in metrics.items() if name not in tests}

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from repro.sources.printed.calls import Call, Doubt, EvaluateCall, FitCall, PrintCall, SummaryCall
+from repro.sources.printed.calls import Call, Doubt, EvaluateCall, FitCall, SummaryCall
 from repro.sources.printed.document import Cell
-from repro.sources.printed.printout import Evaluation, PrintedFit, Printout, Summary
+from repro.sources.printed.printout import Evaluation, PrintedFit, Printout, Summary, listed
+from repro.sources.printed.scores import Shown
 from repro.sources.printed.values import Event, whole_number
 
 _Call = TypeVar("_Call", bound=Call)
@@ -16,13 +17,11 @@ _Printed = TypeVar("_Printed", PrintedFit, Evaluation, Summary)
 class Matches:
     """The calls, by the id of what they printed. Whatever is not sure has no entry."""
 
-    def __init__(self, printout: Printout, cells: list[Cell], events: list[list[Event]]) -> None:
+    def __init__(self, printout: Printout, cells: list[Cell], events: list[list[Event]], shown: list[Shown]) -> None:
         self.fits: dict[int, FitCall] = {}
         self.evaluations: dict[int, EvaluateCall] = {}
         self.summaries: dict[int, SummaryCall] = {}
         self.may_continue: dict[int, bool] = {}  # for a fit that any of several calls may have printed
-        self._prints_by_name: dict[tuple[int, str], list[PrintCall]] = {}
-        self._prints = [[event for event in cell if isinstance(event, PrintCall)] for cell in events]
         self.has_calls = any(_with_data(cell, FitCall) or _with_data(cell, EvaluateCall) for cell in events)
 
         for cell, fits in _by_cell([fit for fit in printout.fits if fit.style == "keras"]).items():
@@ -30,6 +29,15 @@ class Matches:
         bars = [evaluation for evaluation in printout.evaluations if evaluation.source == "keras"]
         for cell, evaluations in _by_cell(bars).items():
             self.evaluations |= _paired(evaluations, _with_data(events[cell], EvaluateCall), cells[cell].failed)
+        barred = set(self.evaluations.values())
+        self.echoes: set[int] = set()  # results whose call drew a bar as well
+        returned = {(item.evaluation.line, listed(item.evaluation.figures)): item.call for item in shown}
+        for evaluation in printout.evaluations:
+            call = returned.get((evaluation.line, listed(evaluation.figures)))
+            if isinstance(call, EvaluateCall):
+                self.evaluations[id(evaluation)] = call
+                if call in barred:
+                    self.echoes.add(id(evaluation))
         for cell, summaries in _by_cell(printout.summaries).items():
             calls = [event for event in events[cell] if isinstance(event, SummaryCall)]
             self.summaries |= _paired(summaries, calls, cells[cell].failed)
@@ -48,12 +56,6 @@ class Matches:
                 self.may_continue[id(fit)] = audible[0].started_from is not None
             elif audible:
                 self.may_continue[id(fit)] = any_continues
-
-    def prints_of(self, cell: int, name: str) -> list[PrintCall]:
-        """The calls of `print` in a cell whose text has this name."""
-        if (cell, name) not in self._prints_by_name:
-            self._prints_by_name[cell, name] = [call for call in self._prints[cell] if name in call.text]
-        return self._prints_by_name[cell, name]
 
 
 def _by_cell(printed: list[_Printed]) -> dict[int, list[_Printed]]:

@@ -4,15 +4,9 @@ import re
 from collections import Counter
 from functools import lru_cache
 
+from repro.keras.metric_names import known_metric, usual_name
 from repro.sources.printed.printout import PrintedFit, Reason
 
-_SPELLINGS = {
-    "accuracy": r"acc|(?:(?:sparse_)?categorical_|binary_)?accuracy",
-    "loss": r"cost|loss",
-    "mae": r"mae|mean_absolute_error",
-    "mse": r"mse|mean_squared_error",
-    "rmse": r"rmse|root_mean_squared_error",
-}
 _PARTS = re.compile(r"(?:(?:train(?:ing)?|avg|average|epoch)_)*(?:(val|valid|validation|test|testing)_)?(.+)")
 _SETTINGS = ("lr", "learning_rate")
 
@@ -22,11 +16,10 @@ def metric_name(printed: str) -> str:
     """Our name for it: `val_acc` is `val_accuracy`, and `Training Cost` is `loss`."""
     name = _identifier(printed)
     parts = _PARTS.fullmatch(name.lower())
-    if parts:
-        for ours, spellings in _SPELLINGS.items():
-            if re.fullmatch(spellings, parts[2]):
-                return f"val_{ours}" if parts[1] else ours
-    return name
+    metric = parts and known_metric("loss" if parts[2] == "cost" else parts[2])
+    if not parts or not metric:
+        return name
+    return f"val_{metric.name}" if parts[1] else metric.name
 
 
 def quantity(printed: str) -> str:
@@ -36,7 +29,7 @@ def quantity(printed: str) -> str:
 
 def keras_names(printed: list[str]) -> dict[str, str]:
     """Keras's names differ from each other, so they are kept where ours would not."""
-    names = {name: metric_name(name) for name in printed}
+    names = {name: usual_name(metric_name(name)) for name in printed}
     uses = Counter(names.values())
     return {name: ours if uses[ours] == 1 else name for name, ours in names.items()}
 

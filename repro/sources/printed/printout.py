@@ -7,6 +7,7 @@ from typing import Literal
 from repro.measurements import Layer
 
 Figures = dict[str, str]  # each printed name, with its number
+Settings = dict[str, str | None]  # arguments of `Fit` with their code, or with None where that is not sure
 NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf))"
 MOST_WARNINGS = 5
 
@@ -27,6 +28,7 @@ class Split(Enum):
     TRAINING = auto()
     VALIDATION = auto()
     TEST = auto()
+    ALTERED = auto()  # held out, but changed or thinned
     UNKNOWN = auto()
 
 
@@ -36,12 +38,14 @@ class Reason(StrEnum):
     NO_FIT = "it follows no printed fit"
     TRAINING_DATA = "it evaluates the training data"
     UNKNOWN_DATA = "it may evaluate the training data"
+    ALTERED_DATA = "something was done to its data that was not done to the training data"
     PART_OF_DATA = "it evaluates only some steps, or weights its samples"
     OTHER_BATCHES = "its bar may show a running mean that depends on a batch size other than 32"
     OTHER_WEIGHTS = "its model is not the one that a printed fit left behind"
     UNKNOWN_WEIGHTS = "its weights may not be those of the fit's last printed epoch"
     UNKNOWN_CALL = "the code does not show which call printed it"
     COMPUTED = "it may be computed in another way, or in other units, than Keras's metric"
+    UNNAMED = "the code does not show which metric each number is"
     SEVERAL = "another evaluation of the same fit competes with it"
     REPEATED = "it repeats an evaluation that was taken"
     OTHER_MODEL = "it is not surely of a model as a printed fit trained it"
@@ -69,7 +73,7 @@ class Row:
 class Evaluation:
     line: int
     figures: Figures
-    source: Literal["keras", "print"] = "keras"
+    source: Literal["keras", "print", "returned"] = "keras"  # a bar, any labelled number, or `evaluate`'s result
     bar: Bar | None = None
     count: int | None = None  # the total of its bar, in steps or samples
     cell: int = 0
@@ -98,13 +102,9 @@ class Continuation:
 
 @dataclass(frozen=True)
 class Arguments:
-    """The settings of a fit, from the notebook's code. None is a setting that is not sure."""
+    """The settings of a fit, from the notebook's code."""
 
-    loss: str | None = None  # the arguments of keras.loss, as code
-    optimizer: str | None = None  # the arguments of keras.optimizer, as code
-    batch_size: int | None = None
-    validation_split: float | None = 0.0
-    shuffle: bool | Literal["once"] | None = True
+    settings: Settings = field(default_factory=lambda: dict.fromkeys(("loss", "optimizer", "batch_size")))
     remarks: tuple[str, ...] = ()  # what else the person who ports it has to know
 
 
@@ -133,6 +133,8 @@ class PrintedFit:
     validation_samples: int | None = None
     bar: Bar | None = None
     interrupted: bool = False  # its cell ended in an error
+    cut: bool = False  # a gap follows its last header
+    stopped_early: bool = False  # a callback ended it before the planned epoch
     saves_weights: bool = False  # a callback said that it saved or restored weights
 
     # What belongs to it is decided once the whole file has been read.
@@ -141,6 +143,14 @@ class PrintedFit:
     continues: Continuation | None = None
     test: Test | None = None
     summary: Summary | None = None
+
+    @property
+    def ends_on_last_row(self) -> bool:
+        """Whether training ended with the last epoch that was printed."""
+        last = self.rows[-1].position
+        if last is None or last < (self.last_started or 0):
+            return False
+        return self.planned in (None, last) or self.stopped_early
 
     @property
     def series(self) -> dict[str, list[str]]:

@@ -1,34 +1,53 @@
-"""One printed fit, with its summary and evaluation, as references."""
+"""Printed fits, with their summaries and evaluations, as references."""
 
 import re
 from collections.abc import Iterator
 from decimal import Decimal
 
+from msgspec import structs
+
 from repro.experiment.references import Fact, Figure, References
 from repro.measurements import Layer, Reading
-from repro.sources.printed.printout import Bar, PrintedFit, Printout, Summary
+from repro.sources.printed.printout import Bar, PrintedFit, Printout, Split, Summary
 
 # A port does these in its data or inside another layer, so their rows would match nothing.
 _NOT_LAYERS = re.compile(r"ZeroPad|Normalization$|TextVec|InputLayer")
 
 
-def references_of(printout: Printout, number: int) -> References:
-    fit = printout.fits[number - 1]
-    from_zero = fit.rows[0].position == 0
-    figures = list(_epoch_figures(fit, offset=1 if from_zero else 0))
-    if fit.test:
-        figures += [_figure(f"test_{metric}", text, None, fit.test.bar) for metric, text in fit.test.figures.items()]
-    summary = fit.summary if fit.summary and fit.summary.count("total") else None
+def references_of(printout: Printout, *numbers: int) -> References:
+    """The references of a chain of fits, which count from 1 whatever their numbers in the source."""
+    fits = [printout.fits[number - 1] for number in numbers]
+    first = fits[0]
+    from_zero = first.rows[0].position == 0
+    split = tested_split(fits)
+    figures: list[Figure] = []
+    facts: list[Fact] = []
+    for place, fit in enumerate(fits, 1):
+        own = list(_epoch_figures(fit, offset=1 if from_zero else 0))
+        if fit.test and fit.test.split is split:
+            own += [_figure(f"test_{metric}", text, None, fit.test.bar) for metric, text in fit.test.figures.items()]
+        figures += [structs.replace(figure, fit=place) for figure in own]
+        if fit.summary and fit.summary.count("total"):
+            facts += [structs.replace(fact, fit=place) for fact in _facts(fit.summary)]
     return References(
-        source=f"{printout.name}, fit {number}",
-        keras=printout.keras if fit.style == "keras" else None,
+        source=f"{printout.name}, fit {' and '.join(map(str, numbers))}",
+        keras=printout.keras if first.style == "keras" else None,
         counter="step" if from_zero else "epoch",
-        steps_per_epoch=fit.steps,
-        train_samples=fit.samples,
+        steps_per_epoch=first.steps,
+        train_samples=first.samples,
+        stopped_early=first.stopped_early,
         figures=figures,
-        facts=list(_facts(summary)) if summary else [],
-        layers=_layers(summary) if summary else [],
+        facts=facts,
+        layers=_layers(first.summary) if first.summary and first.summary.count("total") else [],
     )
+
+
+def tested_split(fits: list[PrintedFit]) -> Split | None:
+    """The fits of a port share their data, so their `test_` references must be of one split."""
+    splits = {fit.test.split for fit in fits if fit.test}
+    if Split.TEST in splits:
+        return Split.TEST
+    return Split.VALIDATION if splits else None
 
 
 def _epoch_figures(fit: PrintedFit, offset: int) -> Iterator[Figure]:

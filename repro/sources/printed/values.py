@@ -3,8 +3,9 @@
 import ast
 import re
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+ANY_ITEM = "[]"  # the operation of a slice, or of an item whose key is not known
 _HOLDS_WEIGHTS = re.compile(
     r"Dense|Conv(?:\dD|olution|LSTM)|LSTM|GRU|RNN|Embedding|(?:Batch|Layer|Group)Normalization|Attention|PReLU"
     r"|^(?:Sequential|Model|Bidirectional|TimeDistributed|KerasLayer|load_model)$"
@@ -50,10 +51,12 @@ class Thing:
     arguments: "list[Value]" = field(default_factory=list)  # of that call
     keywords: "dict[str, Value]" = field(default_factory=dict)
     sources: "list[Value]" = field(default_factory=list)  # all that it may contain
+    operation: str = ""  # what made it, if that was no call
+    edits: "list[Thing]" = field(default_factory=list)  # each change of its contents in place
     owner: "Thing | None" = None  # the object whose attribute or item it is
     bounds: "tuple[Value, Value] | None" = None  # if it is a slice of its owner
     items: "list[Value] | None" = None  # of a list or tuple, while they are known
-    entries: "dict[str, Value] | None" = None  # of a dict, while they are known
+    entries: "dict[Any, Value] | None" = None  # of a dict, while they are known
     attributes: "Scope" = field(default_factory=dict)
     label: str = ""  # the first variable that held it
     kind: Class | None = None  # its class, if the notebook defines that
@@ -66,6 +69,14 @@ class Thing:
     @property
     def made_by(self) -> str:
         return self.maker.rpartition(".")[2]
+
+    def edit(self, operation: str, given: "list[Value]") -> None:
+        """Note a change in place. A part that is taken out on the way, or a column, changes its owner too."""
+        current: Thing | None = self
+        while current:
+            current.edits.append(Thing(operation=operation, sources=given))
+            is_view = current.operation == ANY_ITEM and current.bounds in (None, ALL_ROWS)
+            current = current.owner if is_view or not current.label else None
 
     @property
     def holds_weights(self) -> bool:
@@ -83,10 +94,12 @@ class Score:
     call: Event
     index: int | None = None
     percent: bool = False
+    rounded: bool = False  # as a percentage, it would show more digits than it has
 
 
 Value: TypeAlias = Constant | Thing | Function | Class | Score
 NONE = Constant(None)
+ALL_ROWS = (NONE, NONE)
 
 
 @dataclass(eq=False)
