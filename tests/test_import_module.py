@@ -120,3 +120,21 @@ def test_restored_weights_are_a_reference_if_the_port_restores_them_too():
     module = written(Cell(STOPPING, epochs(1, 3, 9)), Cell("model.evaluate(x_test, y_test)", f"{BAR} - loss: 0.2000\n"))
     assert "callbacks=[keras.callbacks.EarlyStopping(patience=1, restore_best_weights=True)]," in module
     assert References.beside("mine.py").figures[-1].metric == "test_loss"
+
+
+LOADINGS = {
+    "its weights": ("model.load_weights('best.h5')", True),
+    "the whole model": ("model = load_model('best.h5')", True),
+    "another file": ("model.load_weights('other.h5')", False),
+    "perhaps": ("if wanted:\n    model.load_weights('best.h5')", False),
+    "overwritten": ("other.save('best.h5')\nmodel.load_weights('best.h5')", False),
+    "another loss": ("model.compile('sgd', 'mae')\nmodel.load_weights('best.h5')", False),
+}
+
+
+@pytest.mark.parametrize(("loading", "taken"), LOADINGS.values(), ids=LOADINGS)
+def test_the_fits_own_checkpoint_is_a_reference_with_its_callback(loading, taken):
+    fit = Cell("model.fit(x, y, epochs=2, callbacks=[ModelCheckpoint('best.h5', save_best_only=True)])", epochs(1, 2))
+    module = written(fit, Cell(f"{loading}\nmodel.evaluate(x_test, y_test)", f"{BAR} - loss: 0.2000\n"))
+    assert ("callbacks=[keras.callbacks.ModelCheckpoint(save_best_only=True)]," in module) == taken
+    assert (References.beside("mine.py").figures[-1].metric == "test_loss") == taken

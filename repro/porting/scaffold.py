@@ -130,6 +130,13 @@ def _module(fits: list[PrintedFit], references: References) -> str:
         else:
             lines.append(f"{names[index]} = {names[index - 1]}.continued(")
             settings = _changed_settings(fits[index - 1], fit)
+        if fit is fits[-1] and fit.test and fit.test.checkpoint:
+            callbacks = _settings(fit).get("callbacks", "[]")
+            if callbacks is None:
+                lines.append(f"    # The source loaded its checkpoint, so end callbacks with {fit.test.checkpoint}.")
+            else:
+                kept = [] if callbacks == "[]" else [callbacks[1:-1]]
+                settings["callbacks"] = f"[{', '.join([*kept, fit.test.checkpoint])}]"
         lines += [f"    {_argument(name, code, fit)}" for name, code in settings.items()]
         lines += [f"    # {_plain(remark)}" for remark in fit.arguments.remarks]
         lines.append(")")

@@ -35,7 +35,7 @@ def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
     for index, cell in enumerate(cells):
         # Each cell has a printout of its own to fill, so that the work on it does not grow with the cells before.
         found = Printout(name, warnings=printout.warnings, unchecked=printout.unchecked)
-        scores = [shown_scores(events[index], cell, index, first_line) for events in readings]
+        scores = [shown_scores(events[index], cell, first_line) for events in readings]
         for so_far, new in zip(shown, scores, strict=True):
             so_far += new
         first_line = _read_output(found, cell, _headerless(readings[0][index]), first_line, scores[0], columns)

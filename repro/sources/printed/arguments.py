@@ -27,6 +27,7 @@ _MONITORING = {"monitor", "mode", "patience", "min_delta"}
 _CALLBACKS = {
     "EarlyStopping": _MONITORING | {"baseline", "restore_best_weights", "start_from_epoch"},
     "ReduceLROnPlateau": _MONITORING | {"factor", "cooldown", "min_lr"},
+    "ModelCheckpoint": {"monitor", "mode", "save_best_only"},
 }
 _ONLY_WATCH = ("TensorBoard", "CSVLogger", "History", "ModelCheckpoint", "ProgbarLogger", "TerminateOnNaN")
 
@@ -158,10 +159,12 @@ def _is_plain_metric(value: Value) -> bool:
 
 def callback_code(value: Value, fit: PrintedFit) -> str | None:
     name = _known_name(value, tuple(_CALLBACKS))
-    if name is None or not isinstance(value, Thing) or len(value.arguments) > 1:
+    positional = ["filepath", "monitor"] if name == "ModelCheckpoint" else ["monitor"]
+    if name is None or not isinstance(value, Thing) or len(value.arguments) > len(positional):
         return None
-    given = dict(zip(["monitor"], value.arguments, strict=False)) | value.keywords
-    given.pop("verbose", None)
+    given = dict(zip(positional, value.arguments, strict=False)) | value.keywords
+    for setting in ("verbose", "filepath", "save_weights_only"):
+        given.pop(setting, None)
     monitor = given.get("monitor", Constant("val_loss"))
     if not isinstance(monitor, Constant) or monitor.value not in fit.metrics:  # Keras would skip the callback
         return None
@@ -254,10 +257,6 @@ def _described(regularizer: Value) -> str:
         return str(regularizer.value)
     if not isinstance(regularizer, Thing) or not regularizer.maker:
         return "(see the source)"
-    factors = [_factor(value) for value in regularizer.arguments]
-    factors += [f"{name}={_factor(value)}" for name, value in regularizer.keywords.items()]
+    factors = [_literal(value) or "?" for value in regularizer.arguments]
+    factors += [f"{name}={_literal(value) or '?'}" for name, value in regularizer.keywords.items()]
     return f"{regularizer.made_by}({', '.join(factors)})"
-
-
-def _factor(value: Value) -> str:
-    return "?" if number(value) is None else str(number(value))

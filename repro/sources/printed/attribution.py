@@ -134,21 +134,13 @@ def _choose_tests(printout: Printout, first: _Reading, last: _Reading, echoes: s
             candidates[number].append((evaluation, result))
     for number, found in candidates.items():
         best = [pair for pair in found if pair[1].split is Split.TEST] or found
+        best = [pair for pair in best if not pair[1].checkpoint] or best
         best = [pair for pair in best if pair[0].source == "keras"] or best  # a bar is never rescaled by hand
         chosen = best[0][1] if all(test == best[0][1] for _, test in best) else None
         printout.fits[number - 1].test = chosen
         for evaluation, test in found:
             if test is not chosen:
-                reason = Reason.REPEATED if chosen and _same_numbers(test, chosen) else Reason.SEVERAL
-                leave_out(evaluation, reason, number)
-
-
-def _same_numbers(first: Test, second: Test) -> bool:
-    for metric, text in first.figures.items():
-        other = second.figures.get(metric, "%")
-        if "%" in text + other or not math.isclose(float(text), float(other), abs_tol=1e-4):
-            return False
-    return True
+                leave_out(evaluation, Reason.REPEATED if chosen else Reason.SEVERAL, number)
 
 
 class _Attributor:
@@ -244,7 +236,11 @@ class _Attributor:
         call = self._matches.evaluations.get(id(evaluation))
         if call and self._matches.has_calls:
             number = self._number_of(call.after)
-            if number is None or not isinstance(call.after, FitCall) or call.after.model is not call.model:
+            if (
+                number is None
+                or not isinstance(call.after, FitCall)
+                or not (call.checkpoint or call.after.model is call.model)
+            ):
                 return None, Reason.OTHER_WEIGHTS
             fit = self._printout.fits[number - 1]
             return number, judged_by_code(evaluation, call, fit, call.after, self._release.name)

@@ -79,6 +79,7 @@ class FitCall(Call):
 class EvaluateCall(Call):
     after: Event | None  # what left the whole model as it is
     split: Split
+    checkpoint: Thing | None  # the callback of that fit whose weights were loaded since
 
 
 @dataclass(eq=False)
@@ -128,6 +129,7 @@ class Models:
     seeded: bool = False
     parts_visited: int = 0
     history: list[WeightsState] = field(default_factory=list)  # each part as it was before it was trained
+    _files: dict[Value, Load] = field(default_factory=dict)  # what loading each of them would give
     _freezings: int = 0  # how often a layer has been frozen or unfrozen, in any model
 
     def call_method(self, model: Thing, call: Invocation) -> Value | None:
@@ -145,7 +147,11 @@ class Models:
                 model.sources += call.arguments or [NONE]
                 model.changed_by = Event()
             case name if name in _LOADS:
-                self.train(model, Load())
+                load = self.load(call)
+                own = isinstance(load.fit, FitCall) and load.fit.model is model and model.changed_by is load.fit
+                self.train(model, load if own else Load())
+            case "save" | "save_weights":
+                self._files[_file(call.arguments, call.keywords)] = Load()
             case "train_on_batch" | "train_step":
                 self.train(model, Event())
             case "set_weights":
@@ -176,6 +182,11 @@ class Models:
                 self.train(value, Event())
             elif call.name and value.compiled_by:
                 value.changed_by = Event()
+
+    def load(self, call: Invocation) -> Load:
+        if call.doubts:
+            return Load()
+        return replace(self._files.get(_file(call.arguments, call.keywords), Load()))
 
     def train(self, model: Thing, event: Event) -> None:
         for part in self._weighted_parts(model):
@@ -269,6 +280,10 @@ class Models:
         )
         self.events.append(fit)
         self.train(model, fit)
+        for callback in contents(arguments.get("callbacks", NONE)):
+            if callback.made_by == "ModelCheckpoint":
+                file = _file(callback.arguments, callback.keywords)
+                self._files[file] = Load() if file in self._files else Load(fit, callback)  # it may keep an older best
         optimizer = model.attributes["optimizer"].read() if "optimizer" in model.attributes else None
         if isinstance(optimizer, Thing):
             optimizer.trained_by = fit
@@ -280,10 +295,14 @@ class Models:
         if call.name == "evaluate_generator":
             arguments.setdefault("verbose", Constant(0))
         split = Split.UNKNOWN
+        checkpoint = None
+        if isinstance(after, Load) and after.fit:
+            checkpoint = after.checkpoint
+            after = after.fit
         if isinstance(after, FitCall):
             split = after.data.split_of(arguments)
             self.parts_visited += len(after.data.in_training)
-        evaluation = EvaluateCall(model, arguments, call.site, call.doubts, after, split)
+        evaluation = EvaluateCall(model, arguments, call.site, call.doubts, after, split, checkpoint)
         self.events.append(evaluation)
         return Score(evaluation)
 
@@ -295,6 +314,10 @@ class Models:
     def _structure(self, model: Thing) -> int:
         """A number that grows whenever the model's summary may change."""
         return self._freezings + len(model.sources)
+
+
+def _file(arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    return arguments[0] if arguments else keywords.get("filepath", Thing())
 
 
 def _as_it_is(value: Value) -> Value:

@@ -19,7 +19,6 @@ from repro.sources.printed.values import (
     Constant,
     Event,
     Function,
-    Load,
     Scope,
     Thing,
     Value,
@@ -435,7 +434,7 @@ class _Reader:
         if call.name not in _MAKES_NEW_WEIGHTS:
             result.sources = [callee, *given]
         if call.name == "load_model":
-            result.trained_by = result.changed_by = Load()
+            result.trained_by = result.changed_by = self._models.load(call)
         return result
 
     def _call_function(self, function: Function, arguments: list[Value], keywords: dict[str, Value]) -> Value:

@@ -27,8 +27,11 @@ def judged_by_code(
         figures = {places[place]: text for place, text in evaluation.figures.items()}
     else:
         figures = _our_figures(evaluation)
+    checkpoint = callback_code(call.checkpoint, fit) if call.checkpoint else None
+    if call.checkpoint and not checkpoint:
+        return Reason.UNKNOWN_WEIGHTS
     if _repeats_validation(evaluation, figures, fit):
-        return Test(figures, evaluation.bar, Split.VALIDATION)
+        return Test(figures, evaluation.bar, Split.VALIDATION, checkpoint)
     if _may_restore_weights(fit_call, fit) or not fit.ends_on_last_row:
         return Reason.UNKNOWN_WEIGHTS
     if call.split in _NOT_HELD_OUT:
@@ -37,12 +40,12 @@ def judged_by_code(
         return Reason.PART_OF_DATA
     if _depends_on_other_batches(evaluation, call, keras):
         return Reason.OTHER_BATCHES
-    return Test(figures, evaluation.bar, call.split)
+    return Test(figures, evaluation.bar, call.split, checkpoint)
 
 
 def _returned_metrics(fit: PrintedFit, call: FitCall, keras: str | None) -> list[str]:
     """What `evaluate` returns, in order and as far as that is known. Keras 3 prints its metrics in another order."""
-    others = [ours for ours in fit.metrics.values() if ours != "loss" and not ours.startswith("val_")]
+    others = [name for name in fit.quantities if name != "loss"]
     if len(others) == 1 or (keras and family_of(keras) is not Family.KERAS_3):
         return ["loss", *others]
     metrics = call.compiled_with.get("metrics")
@@ -65,7 +68,7 @@ def judged_by_output(evaluation: Evaluation, fit: PrintedFit) -> Test | Reason:
             return Reason.COMPUTED
         if any(are_in_other_units(metric, [text]) for metric, text in figures.items()):
             return Reason.COMPUTED
-    elif fit.style == "loop" or figures.keys() != _quantities(fit):
+    elif fit.style == "loop" or figures.keys() != set(fit.quantities):
         return Reason.OTHER_WEIGHTS
     elif _may_be_training_data(evaluation, fit):
         return Reason.UNKNOWN_DATA
@@ -77,10 +80,6 @@ def _our_figures(evaluation: Evaluation) -> Figures:
         return {quantity(name): text for name, text in evaluation.figures.items()}
     names = keras_names(list(evaluation.figures))
     return {names[name]: text for name, text in evaluation.figures.items()}
-
-
-def _quantities(fit: PrintedFit) -> set[str]:
-    return {ours for ours in fit.metrics.values() if not ours.startswith("val_")}
 
 
 def _repeats_validation(evaluation: Evaluation, figures: Figures, fit: PrintedFit) -> bool:

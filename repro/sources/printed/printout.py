@@ -47,7 +47,7 @@ class Reason(StrEnum):
     COMPUTED = "it may be computed in another way, or in other units, than Keras's metric"
     UNNAMED = "the code does not show which metric each number is"
     SEVERAL = "another evaluation of the same fit competes with it"
-    REPEATED = "it repeats an evaluation that was taken"
+    REPEATED = "another evaluation of the same fit was taken"
     OTHER_MODEL = "it is not surely of a model as a printed fit trained it"
     UNKNOWN_EPOCH = "a gap hides the epoch's number"
     NO_METRIC = "it is a setting and no metric"
@@ -115,6 +115,7 @@ class Test:
     figures: Figures  # under our names
     bar: Bar | None
     split: Split
+    checkpoint: str | None = None  # the code of the callback whose weights it evaluates
 
 
 @dataclass
@@ -151,6 +152,11 @@ class PrintedFit:
         if last is None or last < (self.last_started or 0):
             return False
         return self.planned in (None, last) or self.stopped_early
+
+    @property
+    def quantities(self) -> list[str]:
+        """Our names for the metrics of the training data, in the printed order."""
+        return [name for name in self.metrics.values() if not name.startswith("val_")]
 
     @property
     def series(self) -> dict[str, list[str]]:

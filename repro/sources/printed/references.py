@@ -24,7 +24,8 @@ def references_of(printout: Printout, *numbers: int) -> References:
     facts: list[Fact] = []
     for place, fit in enumerate(fits, 1):
         own = list(_epoch_figures(fit, offset=1 if from_zero else 0))
-        if fit.test and fit.test.split is split:
+        # A port goes on from the weights that it tested, which the source did not if they were a checkpoint's.
+        if fit.test and fit.test.split is split and (fit is fits[-1] or not fit.test.checkpoint):
             own += [_figure(f"test_{metric}", text, None, fit.test.bar) for metric, text in fit.test.figures.items()]
         figures += [structs.replace(figure, fit=place) for figure in own]
         if fit.summary and fit.summary.count("total"):

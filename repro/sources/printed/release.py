@@ -36,7 +36,6 @@ _WITHOUT_SIGNS = "2.4"  # the releases from 2.2 to 2.12 print alike
 @dataclass(frozen=True)
 class Release:
     name: str | None = None
-    sure: bool = False  # its family was printed, or shows in the output
     old_rate_name: OldRateName = OldRateName.UNKNOWN
     counts_steps: bool = False  # its bars never count samples, which holds from TensorFlow 2.2 on
     stand_alone: bool = False  # up to Keras 2.3, a bar counts samples if `fit` is given arrays
@@ -66,7 +65,6 @@ def likely_release(printout: Printout, cells: list[Cell]) -> Release:
     before_2_2 = family is Family.KERAS_2_1 or bool(re.match(r"tf-2\.[01]\b", name))
     return Release(
         name,
-        sure,
         old_rate_name=_old_rate_name(family if sure else None, text),
         counts_steps=(sure and not before_2_2) or "s/epoch" in text,
         stand_alone=stand_alone,

@@ -9,7 +9,7 @@ from repro.sources.printed.calls import Doubt, PrintCall
 from repro.sources.printed.document import Cell
 from repro.sources.printed.expressions import ValueOf
 from repro.sources.printed.printout import NUMBER, Evaluation
-from repro.sources.printed.values import Constant, Event, Score, Thing, Value
+from repro.sources.printed.values import Constant, Event, Score, Thing, Value, text_of
 
 LONGEST_LINE = 300
 MOST_OTHER_VALUES = 2  # in one `print`; each multiplies the work of matching
@@ -39,7 +39,7 @@ def printed_parts(node: ast.expr, value_of: ValueOf) -> list[Value]:
             return [value_of(value)]
         case ast.BinOp(left=left, op=ast.Add(), right=right):
             parts_of_sum = printed_parts(left, value_of) + printed_parts(right, value_of)
-            return parts_of_sum if any(_text(part) for part in parts_of_sum) else [Thing()]
+            return parts_of_sum if any(text_of(part) for part in parts_of_sum) else [Thing()]
         case ast.BinOp(left=ast.Constant(value=str(template)), op=ast.Mod(), right=right):
             values = right.elts if isinstance(right, ast.Tuple) else [right]
             pieces = [piece.replace("\0", "%") for piece in _PERCENT_FIELD.split(template.replace("%%", "\0"))]
@@ -65,17 +65,13 @@ def _filled(pieces: list[str], values: list[Value]) -> list[Value]:
 
 def _formatted(value: Value, field: str) -> list[Value]:
     if not re.search("%['}]$", field):
-        return [value if _text(value) or not isinstance(value, Constant) else Thing()]
+        return [value if text_of(value) or not isinstance(value, Constant) else Thing()]
     if isinstance(value, Score) and not value.percent and not value.rounded:
         return [replace(value, percent=True), Constant("%")]
     return [Thing()]
 
 
-def _text(value: Value) -> str | None:
-    return value.value if isinstance(value, Constant) and isinstance(value.value, str) else None
-
-
-def shown_scores(events: list[Event], cell: Cell, number: int, first_line: int) -> list[Shown]:
+def shown_scores(events: list[Event], cell: Cell, first_line: int) -> list[Shown]:
     """The prints of one form are paired with the lines of that form, if there are as many."""
     prints: dict[str, list[tuple[PrintCall, list[Score]]]] = defaultdict(list)
     for event in events:
@@ -91,12 +87,12 @@ def shown_scores(events: list[Event], cell: Cell, number: int, first_line: int) 
         matches = [(line, match) for line, text in lines if (match := re.fullmatch(pattern, text.strip()))]
         if len(matches) != len(calls) or any(Doubt.LOOP in call.doubts for call, _ in calls):
             for line, match in matches:
-                evaluation = Evaluation(line, {"result": ", ".join(match.groups())}, "returned", cell=number)
+                evaluation = Evaluation(line, {"result": ", ".join(match.groups())}, "returned")
                 unpaired.append(Shown(evaluation, None, {line}))
             continue
         for (line, match), (_, scores) in zip(matches, calls, strict=True):
             for score, text in zip(scores, match.groups(), strict=True):
-                new = Shown(Evaluation(line, {}, "returned", cell=number), score.call, set())
+                new = Shown(Evaluation(line, {}, "returned"), score.call, set())
                 shown = found.setdefault(score.call, new)
                 shown.lines.add(line)
                 for index, digits in enumerate(re.findall(NUMBER, text), score.index or 0):
@@ -109,7 +105,7 @@ def _line_patterns(parts: list[Value]) -> list[tuple[str, list[Score]]]:
     """For each line that the `print` makes and that holds a score: its regular expression, and those scores."""
     lines: list[list[Value]] = [[]]
     for part in parts:
-        text = _text(part)
+        text = text_of(part)
         if text is None:
             lines[-1].append(part)
             continue
@@ -126,7 +122,7 @@ def _line_patterns(parts: list[Value]) -> list[tuple[str, list[Score]]]:
 
 
 def _pieces(part: Value) -> list[str]:
-    text = _text(part)
+    text = text_of(part)
     if text is not None:
         return [re.escape(word) for word in text.split()]
     if isinstance(part, Score):

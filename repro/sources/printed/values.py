@@ -41,6 +41,9 @@ class Event:
 class Load(Event):
     """Weights were read from a file."""
 
+    fit: Event | None = None  # the fit that wrote the file, if that is sure
+    checkpoint: "Thing | None" = None  # its callback
+
 
 @dataclass(eq=False)
 class Thing:
@@ -143,6 +146,10 @@ def number(value: Value | None) -> float | None:
     if isinstance(value, Constant) and isinstance(value.value, int | float) and abs(value.value) < 1e18:
         return value.value
     return None
+
+
+def text_of(value: Value) -> str | None:
+    return value.value if isinstance(value, Constant) and isinstance(value.value, str) else None
 
 
 def whole_number(value: Value | None) -> int | None:
