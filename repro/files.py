@@ -85,7 +85,9 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
 
 
 def _layout(document: dict[str, Any]) -> str:
@@ -93,10 +95,12 @@ def _layout(document: dict[str, Any]) -> str:
 
     def field(value: Any) -> str:
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            return "[\n" + ",\n".join(f"  {json.dumps(record)}" for record in value) + "\n ]"
+            records = ",\n".join(f"  {json.dumps(record)}" for record in value)
+            return f"[\n{records}\n ]"
         return json.dumps(value)
 
-    return "{\n" + ",\n".join(f' "{name}": {field(value)}' for name, value in _plain(document).items()) + "\n}"
+    fields = ",\n".join(f' "{name}": {field(value)}' for name, value in _plain(document).items())
+    return "{\n" + fields + "\n}"
 
 
 def cache_folder(part: str) -> Path:
@@ -112,7 +116,8 @@ def cache_folder(part: str) -> Path:
     with writing(private):
         private.mkdir(mode=0o700, exist_ok=True)
         # Compiled code is loaded from here, so nobody else may have made the folder.
-        if (status := private.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
+        status = private.lstat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
             raise ReproError(f"{private} is not private to you. Set REPRO_CACHE_DIR to a folder that you can write.")
         (private / part).mkdir(exist_ok=True)
     return private / part

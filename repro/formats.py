@@ -23,11 +23,17 @@ def _count_steps(seed: Document) -> None:
         fit["steps"] = [math.ceil(rows / settings["batch_size"])] * settings["epochs"]
 
 
+def _rename_grain(outcome: Document) -> None:
+    for final in outcome.get("finals", []):
+        if "grain" in final:
+            final["resolution"] = final.pop("grain")
+
+
 # By the name of the class that a file holds.
 _MIGRATIONS: dict[str, list[Migration]] = {
     "Record": [_only_additions],  # run.json; 2 has more Slurm options, and may leave the time limit open
     "Measurements": [_count_steps],  # seed-0.json
-    "Outcome": [_only_additions],  # verdict.json; 2 has checks of the kind "requirement"
+    "Outcome": [_rename_grain],  # verdict.json; 2 also has more kinds of checks
     "_Pictures": [],  # pictures.json
     "Recording": [],  # NAME.recording.json
     "References": [],  # NAME.references.json
@@ -45,6 +51,6 @@ def migrate(document: Document, kind: type) -> None:
     for migration in _MIGRATIONS[kind.__name__][version - 1 :]:
         try:
             migration(document)
-        except (LookupError, TypeError, ArithmeticError) as error:  # the document has not been validated yet
+        except (LookupError, TypeError, ArithmeticError, AttributeError) as error:  # it has not been validated yet
             raise ValueError(f"not of format {version}: {error!r}") from None
     document["format"] = current_version(kind)

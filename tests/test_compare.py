@@ -1,12 +1,17 @@
+import builder
 import pytest
-from conftest import TINY, edited, write
 
 import repro
+from repro import Experiment, Threshold
+
+
+def experiment(name, **changes):
+    return Experiment(builder.fit(**changes), name=name, thresholds=[Threshold("loss", at_most=5)], deterministic=True)
 
 
 @pytest.fixture
 def both():
-    return repro.run(write("a.py", TINY), write("b.py", TINY))
+    return repro.run(experiment("a"), experiment("b"))
 
 
 def test_it_names_what_moved_and_what_differs(cli):
@@ -18,15 +23,14 @@ def test_it_names_what_moved_and_what_differs(cli):
 
 
 def test_a_vanished_experiment_fails_and_an_added_one_does_not(cli, both):
-    one = repro.run("a.py")
+    one = repro.run(experiment("a"))
     compared = cli("compare", both.id, one.id)
     assert compared.status == 1 and "Missing from the second run: b." in compared.words
     assert cli("compare", one.id, both.id).status == 0
 
 
 def test_a_vanished_metric_fails_and_an_added_one_does_not(cli, both):
-    more = edited(TINY, "epochs=4,", "epochs=4, watch={'bias': lambda net: net[3].bias},")
-    watched = repro.run(write("a.py", more), "b.py")
+    watched = repro.run(experiment("a", watch={"bias": lambda unit: unit.bias}), experiment("b"))
     compared = cli("compare", watched.id, both.id, "--json")
-    assert (compared.status, compared.json["vanished"]) == (1, ["a bias, epoch 4"])
+    assert (compared.status, compared.json["vanished"]) == (1, ["a bias, epoch 1"])
     assert cli("compare", both.id, watched.id).status == 0

@@ -36,6 +36,11 @@ def test_a_seed_of_format_1_is_migrated():
     assert read_json(Path("again.json"), Measurements, "") == seed
 
 
+def test_a_verdict_of_format_1_is_migrated():
+    stored = [final.get("grain", 0) for final in json.loads(Path("run/tiny/verdict.json").read_text())["finals"]]
+    assert [final.resolution for final in repro.load("run")["tiny"].finals] == stored and any(stored)
+
+
 def test_references_and_a_spread_of_format_1_let_one_seed_decide():
     outcome = repro.run("tiny.py", seed=100)["tiny"]
     assert (outcome.verdict, outcome.notes) == ("reproduced", [])

@@ -13,19 +13,27 @@ import repro
 
 NAME = "=[red]<img src=x onerror=alert(1)>|é"
 METRIC = "@<b>bold</b>$\\x$ [/red]"
+HOSTILE = f"""
+import builder
+from repro import Experiment, Threshold
+
+fit = builder.fit(epochs=4, metrics={{{METRIC!r}: lambda outputs, targets: outputs.abs()}})
+experiment = Experiment(fit, thresholds=[Threshold({METRIC!r}, at_most=-1)])
+"""
+CRASHING = r"""
+import builder
+from repro import Experiment
+
+def data():
+    raise ValueError("<script>\x1b[2J\0]]>")
+
+experiment = Experiment(builder.fit(data=data))
+"""
 
 
 @pytest.fixture
 def run():
-    hostile = edited(
-        TINY,
-        "epochs=4,",
-        f"epochs=4, metrics={{{METRIC!r}: lambda outputs, targets: outputs.abs()}},",
-        'Threshold("loss", at_most=2)',
-        f"Threshold({METRIC!r}, at_most=-1)",
-    )
-    crashing = edited(TINY, "x = torch.randn(200, 3)", "raise ValueError('<script>\\x1b[2J\\0]]>')")
-    return repro.run("manual_gradient", write(f"{NAME}.py", hostile), write("crash.py", crashing), seeds=3, jobs=1)
+    return repro.run("manual_gradient", write(f"{NAME}.py", HOSTILE), write("crash.py", CRASHING), seeds=3, jobs=1)
 
 
 def test_the_terminal_shows_text_as_text(cli, run):
@@ -40,7 +48,7 @@ def test_junit(cli, run):
     passed, differs, crashed = suite
     assert passed.find("failure") is None and differs.get("name") == NAME
     assert "off the threshold" in differs.find("failure").get("message")
-    assert "crash.py:9" in crashed.find("error").get("message")
+    assert "crash.py:6" in crashed.find("error").get("message")
 
 
 def test_an_inconclusive_run_fails_in_junit(cli):

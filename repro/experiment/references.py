@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct, structs
 
-from repro.errors import ReproError, unknown
+from repro.errors import ReproError, option, unknown
 from repro.files import read_json
 from repro.measurements import Hyperparameters, Key, Layer, Reading
 
@@ -46,15 +46,16 @@ class Fact(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
-    """One value for each run. Figures that are nearly the same number share a column."""
+    """One value for each run. Printed numbers that are nearly the same share a column."""
 
     keys: list[Key]
     values: list[float]
     printed: str | None = None  # what the references said when a port's runs were saved
+    partial: bool = False  # some runs stopped before this epoch, and have no value
 
 
 class Spread(Struct, frozen=True, omit_defaults=True):
-    """The figures of right runs, over many seeds."""
+    """The metrics of right runs, over many seeds."""
 
     origin: str
     original: bool  # run in the source's own framework, and not saved from a port
@@ -64,25 +65,39 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     reading: Reading | None = None
 
     def __post_init__(self) -> None:
-        whole = all(len(c.values) == len(self.seeds) and all(map(math.isfinite, c.values)) for c in self.columns)
-        if len(self.seeds) < FEWEST_RUNS or not whole:
+        is_whole = all(column.partial or len(column.values) == len(self.seeds) for column in self.columns)
+        is_finite = all(math.isfinite(value) for column in self.columns for value in column.values)
+        if len(self.seeds) < FEWEST_RUNS or not is_whole or not is_finite:
             raise ValueError(f"each column needs a finite value for each of at least {FEWEST_RUNS} seeds")
 
 
 class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Everything that a source printed."""
+    """Everything that a source printed. `repro import` writes it to a file, which the experiment reads:
+
+    Experiment(fit, references=References.beside(__file__))
+    """
 
     format: int = 1
     source: str = ""
-    keras: str | None = None  # the release that the output points to
-    counter: Literal["epoch", "step"] = "epoch"  # the source's word for a position; steps count from 0
+    """Where the numbers come from."""
+    keras: str | None = None
+    """The release that the output points to."""
+    counter: Literal["epoch", "step"] = "epoch"
+    """The source's word for a position in training. Steps count from 0."""
     steps_per_epoch: int | None = None
+    """The steps in an epoch of the first fit."""
     train_samples: int | None = None
-    stopped_early: bool = False  # a callback ended the first fit at its last printed epoch
+    """The rows that the first fit trained on."""
+    stopped_early: bool = False
+    """Whether a callback ended the first fit at its last printed epoch."""
     figures: list[Figure] = []
+    """The printed metrics and predictions."""
     facts: list[Fact] = []
-    layers: list[Layer] = []  # the summary of the first fit's model, with channels last
+    """The printed shapes of the data, and totals of parameters."""
+    layers: list[Layer] = []
+    """The summary of the first fit's model, with channels last."""
     spread: Spread | None = None
+    """The same metrics in many right runs. With it, one seed is enough for a verdict."""
 
     @classmethod
     def beside(cls, module: str | Path) -> Self:
@@ -90,11 +105,16 @@ class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         found = read_json(references_path(module), cls, "Restore it, or write it again with `repro import`.")
         if not spread_path(module).exists():
             return found
-        spread = read_json(spread_path(module), Spread, "Restore it, or delete it and use --save-spread.")
+        spread = read_json(
+            spread_path(module), Spread, f"Restore it, or delete it and use {option('save_spread', True)}."
+        )
         return structs.replace(found, spread=spread)
 
     def without(self, *metrics: str) -> Self:
-        """Leave out metrics that the port does not compute, with their `val_` and `test_` forms."""
+        """Leave out metrics that the port does not compute, with their `val_` and `test_` forms.
+
+        References.beside(__file__).without("auc", "lr")
+        """
         known = sorted({name for figure in self.figures for name in (figure.metric, figure.key.quantity)})
         for metric in set(metrics).difference(known):
             raise unknown("metric", metric, known)
@@ -102,7 +122,7 @@ class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         return structs.replace(self, figures=kept)
 
     def __repr__(self) -> str:
-        return f"<References: {len(self.figures)} figures, {len(self.layers)} layers>"
+        return f"<References: {len(self.figures)} printed numbers, {len(self.layers)} layers>"
 
 
 def references_path(module: str | Path) -> Path:
@@ -115,14 +135,20 @@ def spread_path(module: str | Path) -> Path:
 
 @dataclass(frozen=True)
 class Threshold:
-    """A bound on a metric, at the last epoch or at its best one."""
+    """A bound that the median over seeds has to keep. Give either `at_least` or `at_most`.
+
+    Experiment(fit, thresholds=[Threshold("val_accuracy", at_least=0.95, epoch="best")])
+    """
 
     metric: str
+    """Its name as Keras prints it, such as "loss" or "val_accuracy". "test_accuracy" is measured after training."""
     _: KW_ONLY
     at_least: float | None = None
     at_most: float | None = None
     epoch: Literal["last", "best"] = "last"
+    """Which epoch of each seed counts: its last, or the one that is best for the bound."""
     fit: int = 1
+    """Which of the experiment's fits, counted from 1."""
 
     @property
     def key(self) -> Key:

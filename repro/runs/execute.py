@@ -2,17 +2,13 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Protocol
 
-from msgspec import structs
-
 from repro.experiment.catalogue import Loaded
-from repro.experiment.references import References
 from repro.files import write_json
-from repro.keras.releases import possible_readings
-from repro.measurements import CompileMode, Measurements
+from repro.measurements import CompileMode
 from repro.runs.local import LocalWorkers
 from repro.runs.plan import Plan, pickle_file
 from repro.runs.slurm import SlurmArray
@@ -49,7 +45,8 @@ def execute(plan: Plan, progress: Progress) -> None:
                 queued[name] = SlurmArray(job.share(record.jobs), record.slurm)
                 cleanup.callback(queued[name].cancel)
         for entry, item in pairs:
-            job, workers = jobs[entry.name], queued.get(entry.name)
+            job = jobs[entry.name]
+            workers = queued.get(entry.name)
             if not workers and min(record.jobs, len(job.seeds)) > 1:
                 workers = LocalWorkers(job.share(record.jobs))
                 cleanup.callback(workers.cancel)
@@ -66,7 +63,8 @@ def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
     paces: list[CompileMode] = [settings.pace] * len(item.experiment.fits)
     missing = set(range(settings.seed, settings.seed + entry.seeds))
     for seed in folder.stored_seeds(entry.name):
-        if (run := folder.read_seed(entry.name, seed)).error:
+        run = folder.read_seed(entry.name, seed)
+        if run.error:
             folder.seed_file(entry.name, seed).unlink()  # its cause may be gone, as when a GPU was out of memory
         else:
             missing.discard(seed)
@@ -91,8 +89,8 @@ def _train(job: Job, entry: Entry, item: Loaded, workers: Workers | None, progre
     if not workers:
         work(job, item.experiment, lambda done: progress(entry.name, (before + done) / entry.seeds))
         return
-    while (done := len(job.folder.stored_seeds(entry.name))) < entry.seeds and workers.running():
-        progress(entry.name, done / entry.seeds)
+    while len(job.folder.stored_seeds(entry.name)) < entry.seeds and workers.running():
+        progress(entry.name, len(job.folder.stored_seeds(entry.name)) / entry.seeds)
         time.sleep(workers.poll_seconds)
 
 
@@ -102,30 +100,16 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
     if workers and len(runs) < entry.seeds:
         missing = f"{entry.seeds - len(runs)} of {entry.seeds} seeds are missing."
         return Outcome(entry.name, "failed", f"{workers.trouble()} {missing}")
-    references = _as_printed(item)
-    if plan.record.save_spread:  # against the last spread, each save could move a little further from the source
-        references = structs.replace(references, spread=None)
     outcome = judge(
-        entry.name, runs, references, experiment.thresholds, experiment.deterministic, overridden=bool(entry.changes)
+        entry.name,
+        runs,
+        experiment.references,
+        experiment.thresholds,
+        experiment.deterministic,
+        release=experiment.keras.release if experiment.keras else None,
+        overridden=bool(entry.changes),
+        saves_spread=plan.record.save_spread,
     )
-    outcome.notes += _unevenness([run for run in runs if not run.error])
     if plan.record.save_spread:
-        outcome.notes.append(save_spread(item, plan.record, references, outcome, runs))
+        outcome.notes.append(save_spread(item, plan.record, outcome, runs))
     return outcome
-
-
-def _unevenness(runs: list[Measurements]) -> Iterator[str]:
-    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs}) > 1:
-        yield "The seeds did not all get the same data. Give its random generator a fixed seed."
-    if len({tuple(fit.path for fit in run.fits) for run in runs}) > 1:
-        yield "The seeds did not all take the same code path. Use --eager if each has to repeat exactly."
-
-
-def _as_printed(item: Loaded) -> References:
-    """The references, less the readings that the stated release rules out."""
-    references, keras = item.experiment.references, item.experiment.keras
-    if not keras:
-        return references
-    possible = possible_readings(keras.release)
-    figures = [structs.replace(f, readings=tuple(r for r in f.readings if r in possible)) for f in references.figures]
-    return structs.replace(references, figures=figures)

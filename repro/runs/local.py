@@ -64,7 +64,9 @@ class LocalWorkers:
 
     def trouble(self) -> str:
         code = next((process.returncode for process, _ in self._processes if process.returncode), 0)
-        return f"A worker was killed by signal {-code}." if code < 0 else f"A worker ended with status {code}."
+        if code < 0:
+            return f"A worker was killed by signal {-code}."
+        return f"A worker ended with status {code}."
 
     def cancel(self) -> None:
         for process, _ in self._processes:

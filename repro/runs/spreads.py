@@ -2,15 +2,19 @@
 
 import os
 
+from msgspec import structs
+
 from repro.errors import ReproError, option
 from repro.experiment.catalogue import Loaded
-from repro.experiment.references import FEWEST_RUNS, Column, References, Spread, spread_path
+from repro.experiment.references import FEWEST_RUNS, spread_path
 from repro.files import write_json
 from repro.measurements import Measurements
 from repro.runs.settings import Settings
 from repro.runs.store import Record
 from repro.verdict.figures import Figures
+from repro.verdict.judge import as_printed_by
 from repro.verdict.outcome import Outcome
+from repro.verdict.spread import spread_of
 
 
 def check_can_save_spread(item: Loaded, settings: Settings) -> None:
@@ -18,22 +22,16 @@ def check_can_save_spread(item: Loaded, settings: Settings) -> None:
         raise ReproError(f"Cannot save a spread for {item.name}: {obstacle}.")
 
 
-def save_spread(
-    item: Loaded, record: Record, references: References, outcome: Outcome, runs: list[Measurements]
-) -> str:
+def save_spread(item: Loaded, record: Record, outcome: Outcome, runs: list[Measurements]) -> str:
     """Save it if the run was reproduced, and say what was done."""
     if outcome.verdict != "reproduced":
         return "The spread was not saved: only that of a reproduced run is."
     assert item.file
-    ours = Figures.of(references, runs, deterministic=False, reading=outcome.reading).ours
-    spread = Spread(
-        origin=f"this port (torch {record.versions['torch']}, {record.settings.device})",
-        original=False,
-        seeds=[run.seed for run in runs],
-        columns=[Column([figure.key], ours[figure.key].tolist(), figure.text) for figure in references.figures],
-        hyperparameters=outcome.hyperparameters,
-        reading=outcome.reading,
-    )
+    experiment = item.experiment
+    release = experiment.keras.release if experiment.keras else None
+    references = structs.replace(as_printed_by(release, experiment.references), spread=None)
+    figures = Figures.of(references, runs, deterministic=False, reading=outcome.reading)
+    spread = spread_of(figures, f"this port (torch {record.versions['torch']}, {record.settings.device})")
     path = spread_path(item.file)
     write_json(path, spread)
     return f"Saved the spread as {path.name}. One seed is enough from now on."

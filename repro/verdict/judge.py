@@ -1,4 +1,7 @@
-"""From the checks of one experiment to its verdict, and the sentence that explains it."""
+"""From the checks of one experiment to its verdict, and the sentence that explains it.
+
+These sentences are stored, and are read both after a command and in Python. So they name an option in both ways.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,13 +9,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
-from repro.experiment.references import FEWEST_RUNS, References, Spread, Threshold
-from repro.measurements import Key, Measurements, Reading
-from repro.verdict.figures import Figures, median
-from repro.verdict.outcome import Check, Curve, Final, Outcome, Verdict
+from repro.experiment.references import FEWEST_RUNS, References, Threshold
+from repro.keras.releases import possible_readings
+from repro.measurements import Measurements, Reading
+from repro.verdict.digest import curves_of, finals_of
+from repro.verdict.figures import Figures
+from repro.verdict.outcome import Check, Outcome, Status, Verdict
 from repro.verdict.requirements import epoch_checks
 from repro.verdict.spread import changes_since, why_stale
+from repro.verdict.stopping import patience_checks
 from repro.verdict.structure import structure_checks
+from repro.verdict.thresholds import threshold_check
+
+_TOO_FEW_SEEDS = (
+    f"The source is one random draw, and judging it takes at least {FEWEST_RUNS} seeds. "
+    "Run with --seeds 20, or seeds=20 in Python."
+)
+_NOTHING_TO_CHECK = "There is no printed number to check. Add references with `repro import`, or a Threshold."
+_TOO_WIDE = (
+    "The seeds scatter so widely that nearly anything would pass. Run more seeds; if that does not help, "
+    "give the port the source's starting weights, or judge it by a Threshold."
+)
 
 
 def judge(
@@ -21,53 +38,84 @@ def judge(
     references: References,
     thresholds: Sequence[Threshold] = (),
     deterministic: bool = False,
+    *,
+    release: str | None = None,
     overridden: bool = False,
+    saves_spread: bool = False,
 ) -> Outcome:
-    """`overridden` says that options such as --lr changed the fits, which then needs no note."""
-    if refused := [run for run in runs if run.bad_input]:
-        return Outcome(name, "failed", str(refused[0].error), bad_input=True, source=references.source, seeds=len(runs))
-    if crashed := [run for run in runs if run.error]:
-        which = f"{len(crashed)} of {len(runs)} seeds crashed. Seed {crashed[0].seed}: " if len(runs) > 1 else ""
-        return Outcome(name, "failed", f"{which}{crashed[0].error}", source=references.source, seeds=len(runs))
-    if deterministic or not references.figures:
+    """`release` is the Keras release that the port names. `overridden` says that a run's options changed the fits."""
+    failure = _failure(name, runs)
+    if failure:
+        failure.source = references.source
+        return failure
+    references = as_printed_by(release, references)
+    # Judged against the last spread, each new one could move a little further from the source.
+    if saves_spread or deterministic or not references.figures:
         references = structs.replace(references, spread=None)
     notes = []
     with np.errstate(all="ignore"):  # a diverged run is a finding, not a fault
         if spread := references.spread:
-            if cause := why_stale(spread, Figures.of(references, runs, deterministic, spread.reading)):
+            staleness = why_stale(spread, Figures.of(references, runs, deterministic, spread.reading))
+            if staleness:
                 references = structs.replace(references, spread=None)
-                notes.append(_explain_stale(spread, cause))
+                notes.append(staleness)
             elif not overridden:
                 notes += changes_since(spread, runs[0])
-        outcomes = [
-            _judge(name, Figures.of(references, runs, deterministic, reading), thresholds)
-            for reading in _readings(references)
-        ]
-    # The reading that leaves the fewest misses, and of equals the true mean.
-    best = min(outcomes, key=lambda outcome: sum(check.status == "miss" for check in outcome.checks))
-    best.notes += notes
-    return best
+        hearings = [Figures.of(references, runs, deterministic, reading) for reading in _readings(references)]
+        # The reading that leaves the fewest misses, and of equals the true mean.
+        figures, checks = min(((figures, figures.checks()) for figures in hearings), key=lambda pair: _misses(pair[1]))
+        outcome = _outcome(name, figures, checks, thresholds)
+    outcome.notes += [*notes, *_unevenness(runs)]
+    return outcome
 
 
-def _explain_stale(spread: Spread, cause: str) -> str:
-    remedy = "Delete its file" if spread.original else "Replace it with --seeds 20 --save-spread"
-    return f"The spread was not used: {cause}. {remedy}."
+def as_printed_by(release: str | None, references: References) -> References:
+    """The references, less the readings that this release rules out."""
+    if release is None:
+        return references
+    possible = possible_readings(release)
+    figures = [
+        structs.replace(figure, readings=tuple(reading for reading in figure.readings if reading in possible))
+        for figure in references.figures
+    ]
+    return structs.replace(references, figures=figures)
+
+
+def _failure(name: str, runs: Sequence[Measurements]) -> Outcome | None:
+    refused = [run for run in runs if run.bad_input]
+    if refused:
+        return Outcome(name, "failed", str(refused[0].error), bad_input=True, seeds=len(runs))
+    crashed = [run for run in runs if run.error]
+    if not crashed:
+        return None
+    reason = str(crashed[0].error)
+    if len(runs) > 1:
+        reason = f"{len(crashed)} of {len(runs)} seeds crashed. Seed {crashed[0].seed}: {reason}"
+    return Outcome(name, "failed", reason, seeds=len(runs))
 
 
 def _readings(references: References) -> list[Reading | None]:
     """A log seldom names its release, so each thing that the release may have printed gets a hearing."""
     if references.spread:
         return [references.spread.reading]
-    return [None, *sorted({reading for figure in references.figures for reading in figure.readings}, key=len)]
+    named = {reading for figure in references.figures for reading in figure.readings}
+    return [None, *(reading for reading in Reading if reading in named)]
 
 
-def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outcome:
+def _misses(checks: list[Check]) -> int:
+    return sum(check.status == "miss" for check in checks)
+
+
+def _outcome(name: str, figures: Figures, figure_checks: list[Check], thresholds: Sequence[Threshold]) -> Outcome:
     references, runs = figures.references, figures.runs
     fits = runs[0].fits
-    checks = structure_checks(references, [fit.structure for fit in fits])
-    checks += epoch_checks(references, fits[0])
-    checks += figures.checks()
-    checks += [_threshold_check(threshold, figures) for threshold in thresholds]
+    checks = [
+        *structure_checks(references, [fit.structure for fit in fits]),
+        *epoch_checks(references, fits[0]),
+        *patience_checks(references, runs),
+        *figure_checks,
+        *(threshold_check(threshold, figures) for threshold in thresholds),
+    ]
     verdict, reason = _decide(checks, figures)
     notes = list(dict.fromkeys(fit.note for run in runs for fit in run.fits if fit.note))
     if figures.reading:
@@ -83,11 +131,12 @@ def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outc
         deterministic=figures.deterministic,
         reading=figures.reading,
         checks=checks,
-        curves=list(_curves(runs)),
-        finals=list(_finals(figures, thresholds)),
+        curves=list(curves_of(runs)),
+        finals=list(finals_of(figures, thresholds)),
         watched=sorted({name for fit in fits for name in fit.watched}),
         layers=fits[0].structure.layers,
         hyperparameters=[fit.hyperparameters for fit in fits],
+        last_epochs=[[run.fits[index].last_epoch for run in runs] for index in range(len(fits))],
         paths=[fit.path for fit in fits],
         hardware=", ".join(sorted({run.hardware for run in runs})),
         seeds=len(runs),
@@ -96,117 +145,93 @@ def _judge(name: str, figures: Figures, thresholds: Sequence[Threshold]) -> Outc
 
 
 def _decide(checks: list[Check], figures: Figures) -> tuple[Verdict, str]:
-    first = {check.status: check for check in reversed(checks)}
-    runs = figures.runs
-    diverged = [run.seed for run in runs if not _stayed_finite(run)]
-    if "miss" in first:
-        return "differs", first["miss"].reason or _explain_miss(first["miss"], figures)
+    def first(status: Status) -> Check | None:
+        return next((check for check in checks if check.status == status), None)
+
+    if miss := first("miss"):
+        return "differs", miss.reason or _explain_miss(miss, figures)
     for check in checks:
         if check.kind == "figure" and not math.isfinite(float(check.source)):
             return "inconclusive", f"The source printed {check.source} for {check.label}, which confirms nothing."
+    diverged = [run.seed for run in figures.runs if not _stayed_finite(run)]
     if diverged:
-        seeds = f"seed {diverged[0]}" + (f" and {len(diverged) - 1} more" if diverged[1:] else "")
-        verdict: Verdict = "differs" if 2 * len(diverged) > len(runs) else "inconclusive"
-        return verdict, f"Training reached NaN or inf in {seeds}."
-    if "missing" in first:
-        return "inconclusive", first["missing"].reason or _explain_missing(first["missing"], runs[0])
-    if "unjudged" in first:
-        return "inconclusive", first["unjudged"].reason or (
-            f"The source is one random draw, and judging it takes at least {FEWEST_RUNS} seeds. Run with --seeds 20."
-        )
-    if not figures.references.figures and not any(check.kind == "threshold" for check in checks):
-        return "inconclusive", "There is no figure to check. Add references with `repro import`, or a Threshold."
-    original = figures.references.spread and figures.references.spread.original
-    if figures.references.figures and not (figures.deterministic or original) and figures.too_wide(checks):
-        return "inconclusive", (
-            "The seeds scatter so widely that nearly anything would pass. Run more seeds; if that does not help, "
-            "give the port the source's starting weights, or judge it by a Threshold."
-        )
+        others = f" and {len(diverged) - 1} more" if len(diverged) > 1 else ""
+        verdict: Verdict = "differs" if 2 * len(diverged) > figures.seeds else "inconclusive"
+        return verdict, f"Training reached NaN or inf in seed {diverged[0]}{others}."
+    if missing := first("missing"):
+        return "inconclusive", missing.reason or _explain_missing(missing, figures.runs[0])
+    if unjudged := first("unjudged"):
+        return "inconclusive", unjudged.reason or _TOO_FEW_SEEDS
+    if not any(check.kind in ("figure", "threshold") and check.status == "ok" for check in checks):
+        return "inconclusive", _NOTHING_TO_CHECK
+    spread = figures.references.spread
+    rests_on_our_seeds = figures.references.figures and not figures.deterministic and not (spread and spread.original)
+    if rests_on_our_seeds and not figures.is_informative(checks):
+        return "inconclusive", _TOO_WIDE
     return "reproduced", ""
 
 
 def _explain_miss(check: Check, figures: Figures) -> str:
     if check.ours is None:
         return f"First miss: {check.label} is {check.ours_text}, and the source has {check.source}."
+    text = f"First miss: {check.label} is {check.ours:.6g}"
     if check.kind == "threshold":
-        gap = abs(check.ours - (check.high if check.low is None else check.low))  # type: ignore[operator]
-        return f"First miss: {check.label} is {check.ours:.6g}, off the threshold by {gap:.3g}."
+        bound = next(bound for bound in (check.low, check.high) if bound is not None)
+        return f"{text}, off the threshold by {abs(check.ours - bound):.3g}."
+    text += f", and the source has {check.source}"
     gap = check.ours - float(check.source)
-    text = f"First miss: {check.label} is {check.ours:.6g}, and the source has {check.source}"
     if not math.isfinite(gap) or check.low is None or check.high is None:
         return f"{text}."
+    text += f": off by {gap:+.3g}"
     if figures.deterministic:
-        return f"{text}: off by {gap:+.3g}, where rounding allows ±{(check.high - check.low) / 2:.2g}."
-    text += f": off by {gap:+.3g}. {'Right runs' if check.key in figures.spread else 'Our seeds'} allow "
-    text += f"{check.low:.4g} to {check.high:.4g}."
-    return text + (" Every seed gave the same: set deterministic=True." if check.std == 0 else "")
+        return f"{text}, where rounding allows ±{(check.high - check.low) / 2:.2g}."
+    judges = "Right runs" if check.key in figures.spread else "Our seeds"
+    text += f". {judges} allow {check.low:.4g} to {check.high:.4g}."
+    if check.std == 0:
+        text += " Every seed gave the same: set deterministic=True."
+    return text
 
 
 def _explain_missing(check: Check, run: Measurements) -> str:
     key = check.key
-    if key and key.fit <= len(run.fits) and key.metric in run.fits[key.fit - 1].curves:
-        return f"Training ended before {check.label}. Train for as long as the source did."
-    if key and key.held_out and key.fit <= len(run.fits) and key.quantity in run.fits[key.fit - 1].curves:
-        return f"{check.label} was not measured. Give the Data a validation or test set, or the Fit a validation_split."
-    remedy = f" Add it to the Fit, or leave it out with References.without({key.quantity!r})." if key else ""
-    return f"{check.label} was not measured.{remedy}"
-
-
-def _threshold_check(threshold: Threshold, figures: Figures) -> Check:
-    key = threshold.key
-    label = f"{figures.label(key)}, {threshold.epoch} epoch"
-    check = Check("threshold", label, "missing", low=threshold.at_least, high=threshold.at_most, key=key)
-    values = []
-    for run in figures.runs:
-        if not 1 <= key.fit <= len(run.fits):
-            return check
-        evaluation = run.value(key)
-        if not (curve := run.fits[key.fit - 1].curves.get(key.metric, [] if evaluation is None else [evaluation])):
-            return check
-        best = np.min if threshold.at_least is None else np.max
-        values.append(curve[-1] if threshold.epoch == "last" else float(best(curve)))
-    check.ours = median(np.array(values))
-    low, high = -math.inf if check.low is None else check.low, math.inf if check.high is None else check.high
-    # Figures are float32 means, in which an accuracy of exactly 0.95 is 0.94999999.
-    slack = float(np.finfo(np.float32).eps) * abs(check.ours)
-    check.status = "ok" if math.isfinite(check.ours) and low - slack <= check.ours <= high + slack else "miss"
-    return check
+    text = f"{check.label} was not measured."
+    if key is None:
+        return text
+    if 1 <= key.fit <= len(run.fits):
+        fit = run.fits[key.fit - 1]
+        if key.metric in fit.curves and key.epoch and key.epoch <= fit.initial_epoch:
+            return f"Training began after {check.label}. Give the Fit the source's initial_epoch."
+        if key.metric in fit.curves:
+            return f"Training ended before {check.label}. Train for as long as the source did."
+        if key.held_out and key.quantity in fit.curves:
+            return f"{text} Give the Data a validation or test set, or the Fit a validation_split."
+    return f"{text} Add it to the Fit, or leave it out with References.without({key.quantity!r})."
 
 
 def _stayed_finite(run: Measurements) -> bool:
-    series = [series for fit in run.fits for series in (*fit.curves.values(), [point.value for point in fit.points])]
-    return all(math.isfinite(value) for values in series for value in values)
+    for fit in run.fits:
+        for values in [*fit.curves.values(), [point.value for point in fit.points]]:
+            if not all(map(math.isfinite, values)):
+                return False
+    return True
 
 
 def _basis(figures: Figures) -> str:
+    spread = figures.references.spread
     if not figures.references.figures:
         return ""
     if figures.deterministic:
         return "the printed digits and float32 rounding"
-    if spread := figures.references.spread:
+    if spread:
         return f"{len(spread.seeds)} runs of {spread.origin}"
-    return f"our own {len(figures.runs)} seeds" if len(figures.runs) >= FEWEST_RUNS else ""
+    return f"our own {figures.seeds} seeds" if figures.seeds >= FEWEST_RUNS else ""
 
 
-def _curves(runs: Sequence[Measurements]) -> Iterator[Curve]:
-    for index, fit in enumerate(runs[0].fits):
-        for metric in fit.curves:
-            values = [run.fits[index].running.get(metric) or run.fits[index].curves[metric] for run in runs]
-            curve = Curve(index + 1, metric, values[0], samples=fit.running_at if metric in fit.running else [])
-            if len(runs) > 1:
-                curve.median = [median(epoch) for epoch in np.array(values).T]
-                curve.low, curve.high = np.quantile(values, [0.05, 0.95], axis=0).tolist()
-            yield curve
-
-
-def _finals(figures: Figures, thresholds: Sequence[Threshold]) -> Iterator[Final]:
-    for number, fit in enumerate(figures.runs[0].fits, 1):
-        keys = [Key(metric, number, len(curve)) for metric, curve in fit.curves.items()]
-        keys += [point.key for point in fit.points if point.key.epoch is None]
-        # A test_ metric that only repeats the last val_ one is listed if a threshold asks for it.
-        keys += [bound.key for bound in thresholds if bound.fit == number and fit.value(bound.key) is not None]
-        for key in dict.fromkeys(keys):
-            values = np.array([run.value(key) for run in figures.runs], dtype=np.float64)
-            # A spread of another reading is not the noise of these true means.
-            right_runs = figures.spread[key].tolist() if key in figures.spread and not figures.reading else []
-            yield Final(key, figures.label(key), median(values), values.tolist(), right_runs, figures.grain(key))
+def _unevenness(runs: Sequence[Measurements]) -> Iterator[str]:
+    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs}) > 1:
+        yield "The seeds did not all get the same data. Give its random generator a fixed seed."
+    if len({tuple(fit.path for fit in run.fits) for run in runs}) > 1:
+        yield (
+            "The seeds did not all take the same code path. "
+            "If each has to repeat exactly, use --eager, or eager=True in Python."
+        )

@@ -1,4 +1,4 @@
-"""Whether a final figure moved between two runs by more than noise."""
+"""Whether a final metric moved between two runs by more than noise."""
 
 import math
 from typing import Literal
@@ -11,6 +11,8 @@ from repro.verdict.statistics import FALSE_ALARMS, LONG_TAIL, Scale, centre_and_
 
 FEWEST_FREEDOMS = 3
 
+Status = Literal["same", "moved", "unknown"]
+
 
 class Movement(Struct):
     experiment: str
@@ -18,7 +20,7 @@ class Movement(Struct):
     before: float
     after: float
     noise: float | None  # the largest change in this direction that noise explains
-    status: Literal["same", "moved", "unknown"]
+    status: Status
 
 
 def movements(pairs: list[tuple[Outcome, Outcome]]) -> list[Movement]:
@@ -32,13 +34,8 @@ def movements(pairs: list[tuple[Outcome, Outcome]]) -> list[Movement]:
     for outcome, before, after in shared:
         with np.errstate(all="ignore"):
             noise = _rounding(before, after) if outcome.deterministic else _noise(before, after, len(shared))
-        change = abs(after.median - before.median)
-        movement = Movement(outcome.name, after.label, before.median, after.median, noise, "moved")
-        if repr(before.median) == repr(after.median) or (noise is not None and change <= noise):
-            movement.status = "same"
-        elif noise is None and math.isfinite(change):
-            movement.status = "unknown"
-        found.append(movement)
+        status = _status(before.median, after.median, noise)
+        found.append(Movement(outcome.name, after.label, before.median, after.median, noise, status))
     return found
 
 
@@ -53,8 +50,17 @@ def _identity(final: Final) -> tuple[int, str, int | None]:
     return final.key.fit, final.key.metric, final.key.sample
 
 
+def _status(before: float, after: float, noise: float | None) -> Status:
+    if before == after or (math.isnan(before) and math.isnan(after)):
+        return "same"
+    change = abs(after - before)
+    if noise is None:
+        return "unknown" if math.isfinite(change) else "moved"
+    return "same" if change <= noise else "moved"
+
+
 def _rounding(before: Final, after: Final) -> float:
-    return 2 * min(filter(math.isfinite, (before.grain, after.grain)), default=0.0)
+    return 2 * min(filter(math.isfinite, (before.resolution, after.resolution)), default=0.0)
 
 
 def _noise(before: Final, after: Final, checks: int) -> float | None:
@@ -70,5 +76,7 @@ def _noise(before: Final, after: Final, checks: int) -> float | None:
     error = math.sqrt(squares / freedom * sum(map(median_variance, sizes)))
     if before.key.held_out:
         freedom = min(freedom, LONG_TAIL * sum(sizes))
-    reach = math.copysign(student(freedom, FALSE_ALARMS / 2 / checks) * error, after.median - before.median)
-    return abs(scale.back(float(scale.onto(before.median)) + reach) - before.median) + max(before.grain, after.grain)
+    reach = student(freedom, FALSE_ALARMS / 2 / checks) * error
+    start = float(scale.onto(before.median))
+    furthest = scale.back(start + math.copysign(reach, after.median - before.median))
+    return abs(furthest - before.median) + max(before.resolution, after.resolution)

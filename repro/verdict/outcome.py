@@ -10,14 +10,16 @@ Verdict = Literal["reproduced", "differs", "inconclusive", "failed"]
 # "missing" and "unjudged" make a verdict inconclusive. "skipped" is a number that a right port need not measure.
 Status = Literal["ok", "miss", "missing", "unjudged", "skipped"]
 
+LAST_EPOCH = "last epoch"  # stands for a metric in the key of the epoch at which a fit stopped
+
 
 class Check(Struct, omit_defaults=True):
     """A printed number beside ours.
 
-    Only figures and facts count as printed numbers. The other kinds decide the verdict just as much.
+    Only the kinds "figure" and "fact" count as printed numbers. The other kinds decide the verdict just as much.
     """
 
-    kind: Literal["figure", "fact", "requirement", "trend", "slope", "threshold"]
+    kind: Literal["figure", "fact", "requirement", "trend", "slope", "stop", "threshold"]
     label: str
     status: Status
     source: str = ""
@@ -30,6 +32,11 @@ class Check(Struct, omit_defaults=True):
     rank: float | None = None  # the share of our seeds below the printed value
     reason: str = ""  # why it is not ok, where the values alone do not say
 
+    def allows(self, value: float, slack: float = 0.0) -> bool:
+        is_high_enough = self.low is None or value >= self.low - slack
+        is_low_enough = self.high is None or value <= self.high + slack
+        return is_high_enough and is_low_enough
+
 
 class Curve(Struct):
     """A metric at each epoch: the median, and the band that holds nine seeds in ten."""
@@ -40,60 +47,89 @@ class Curve(Struct):
     low: list[float] = []
     high: list[float] = []
     samples: list[int] = []  # in place of epochs, for the running means of a fit that has only one
+    first_epoch: int = 1
 
 
 class Final(Struct, omit_defaults=True):
-    """A figure at the end of training, for each seed, with what is known of its noise."""
+    """A metric at the end of training, for each seed, with what is known of its noise."""
 
     key: Key
     label: str
     median: float
     values: list[float]
-    right_runs: list[float] = []  # the same figure in the spread
-    grain: float = 0.0  # the smallest change that means anything
+    right_runs: list[float] = []  # the same metric in the spread
+    resolution: float = 0.0  # the smallest change that means anything
 
 
 class Outcome(Struct, omit_defaults=True):
+    """The verdict on one experiment, with every check that led to it.
+
+    outcome = repro.run("mine.py", seeds=20)["mine"]
+    print(outcome.verdict, outcome.reason, outcome.final["val_loss"])
+    """
+
     name: str
     verdict: Verdict
+    """One of "reproduced", "differs", "inconclusive" and "failed"."""
     reason: str = ""
+    """Why it was not reproduced."""
     notes: list[str] = []
-    bad_input: bool = False  # why it failed
-    basis: str = ""  # what the allowed ranges come from
+    """Remarks that do not change the verdict."""
+    bad_input: bool = False
+    """Whether it failed over a mistake in the data or the Fit, and not a crash."""
+    basis: str = ""
+    """What the allowed ranges come from."""
     source: str = ""
     counter: Literal["epoch", "step"] = "epoch"
     deterministic: bool = False
     reading: Reading | None = None
+    """What the source's progress bar printed, if not the true mean."""
     checks: list[Check] = []
+    """Each has a `label`, a `status`, the `source` text, `ours`, and the allowed range from `low` to `high`."""
     curves: list[Curve] = []
+    """Each has a `fit`, a `metric`, and the `median` over seeds at each epoch."""
     finals: list[Final] = []
+    """Each metric at the end of each fit, with its `values` for the seeds."""
     watched: list[str] = []
     layers: list[Layer] = []
     hyperparameters: list[Hyperparameters] = []
-    paths: list[CodePath] = []  # one for each fit
+    last_epochs: list[list[int]] = []
+    """For each fit, the epoch at which each seed ended."""
+    paths: list[CodePath] = []
+    """How each fit ran: "eager", "compiled" or "cuda-graph"."""
     hardware: str = ""
     seeds: int = 0
-    seconds: float = 0.0  # summed over the seeds
+    seconds: float = 0.0
+    """The time of training, summed over the seeds."""
 
     @property
     def references(self) -> list[Check]:
+        """The checks of the printed numbers."""
         return [check for check in self.checks if check.kind in ("figure", "fact")]
 
     @property
     def checked(self) -> int:
-        return len(self.references)
+        """How many printed numbers the port had to match."""
+        return len(self.references) - self.skipped
 
     @property
     def matched(self) -> int:
+        """How many of those it did match."""
         return sum(check.status == "ok" for check in self.references)
 
     @property
+    def skipped(self) -> int:
+        """How many printed numbers could not be checked, such as those of epochs before which most seeds stopped."""
+        return sum(check.status == "skipped" for check in self.references)
+
+    @property
     def first_miss(self) -> Check | None:
+        """The first check that missed. Those of the model come first, and then the metrics in the order of training."""
         return next((check for check in self.checks if check.status == "miss"), None)
 
     @property
     def final(self) -> dict[str, float]:
-        """Each metric at the end of the last fit."""
+        """Each metric at the end of the last fit, as the median over seeds."""
         last = [final for final in self.finals if final.key.fit == self.finals[-1].key.fit]
         return {final.key.metric: final.median for final in last if final.key.sample is None}
 
@@ -109,4 +145,6 @@ def label_of(key: Key, counter: str, fits: int) -> str:
         return name if key.sample is None else f"{name} {key.sample + 1}"
     if key.sample is None:
         return f"{name}, {counter} {position(key.epoch, counter)}"
-    return f"{name}, sample {key.sample:,}" + (f" of epoch {key.epoch}" if key.epoch > 1 else "")
+    if key.epoch == 1:
+        return f"{name}, sample {key.sample:,}"
+    return f"{name}, sample {key.sample:,} of epoch {key.epoch}"

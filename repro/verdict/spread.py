@@ -1,25 +1,48 @@
-"""Whether a spread belongs to the references that it lies beside."""
+"""Make a spread of a port's seeds, and tell whether one still belongs to its references."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from msgspec import structs
 
-from repro.experiment.references import Spread
-from repro.measurements import Measurements
+from repro.experiment.references import Column, Spread
+from repro.measurements import Key, Measurements
 from repro.verdict.figures import Figures
+from repro.verdict.outcome import LAST_EPOCH
+
+
+def spread_of(figures: Figures, origin: str) -> Spread:
+    printed = {figure.key: figure.text for figure in figures.references.figures}
+    columns = [
+        Column([key], values.tolist(), printed.get(key), partial=len(values) < figures.seeds)
+        for key, values in figures.ours.items()
+    ]
+    return Spread(
+        origin=origin,
+        original=False,
+        seeds=[run.seed for run in figures.runs],
+        columns=columns,
+        hyperparameters=[fit.hyperparameters for fit in figures.runs[0].fits],
+        reading=figures.reading,
+    )
 
 
 def why_stale(spread: Spread, figures: Figures) -> str | None:
-    """The reason why `spread` may not be used, or None if it may."""
-    return _other_references(spread, figures) or _contradiction(figures)
+    """The note that says why `spread` may not be used, or None if it may."""
+    cause = _other_references(spread, figures) or _contradiction(spread, figures)
+    if cause is None:
+        return None
+    if spread.original:
+        return f"The spread was not used: {cause}. Delete its file."
+    return f"The spread was not used: {cause}. Replace it with --seeds 20 --save-spread, or save_spread=True in Python."
 
 
 def changes_since(spread: Spread, run: Measurements) -> Iterator[str]:
     """A changed port is still judged against its spread, which is what a spread is for. These notes name the change."""
     for fit, saved in zip(run.fits, spread.hyperparameters, strict=False):
         for name in ("epochs", "batch_size", "lr"):
-            now, then = getattr(fit.hyperparameters, name), getattr(saved, name)
+            now = getattr(fit.hyperparameters, name)
+            then = getattr(saved, name)
             if now != then:
                 yield f"The spread is of runs with {name.replace('_', ' ')} {then:g}, not {now:g}."
 
@@ -40,10 +63,11 @@ def _other_references(spread: Spread, figures: Figures) -> str | None:
     return None
 
 
-def _contradiction(figures: Figures) -> str | None:
+def _contradiction(spread: Spread, figures: Figures) -> str | None:
     """A spread is stored seeds, so the printed numbers are tried against it just as against fresh ones."""
     source_alone = structs.replace(figures.references, spread=None)
-    trial = replace(figures, references=source_alone, ours=figures.spread)
+    stopping = {fit: last for fit, last in figures.stopping.items() if Key(LAST_EPOCH, fit) in figures.stored}
+    trial = replace(figures, references=source_alone, stopping=stopping, seeds=len(spread.seeds), ours=figures.stored)
     for check in trial.checks():
         if check.status == "miss":
             return f"the source's {check.label} ({check.source}) lies outside the spread"

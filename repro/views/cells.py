@@ -11,13 +11,19 @@ STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "un
 
 
 class Cells(NamedTuple):
-    figure: str
+    label: str
     source: str
     ours: str
     std: str
     rank: str
     allowed: str
     verdict: str
+
+    def shown(self, with_seeds: bool) -> tuple[str, ...]:
+        """One seed has no standard deviation or rank."""
+        if with_seeds:
+            return self
+        return self.label, self.source, self.ours, self.allowed, self.verdict
 
 
 def printable(text: str) -> str:
@@ -35,72 +41,136 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def cells(check: Check, outcome: Outcome) -> Cells:
-    exact = outcome.deterministic and check.kind == "figure"
-    if check.kind in ("fact", "requirement"):
-        allowed = "the same"
-    elif check.low is None or check.high is None:
-        bounds = {">=": check.low, "<=": check.high}
-        allowed = "".join(f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None)
-    elif exact:
-        allowed = f"±{(check.high - check.low) / 2:.1e}"
-    else:
-        allowed = f"{number(check.low)} to {number(check.high)}"
-    ours = check.ours_text or number(check.ours, _digits(check) if exact else 4)
-    std = "" if check.std is None else f"{check.std:.2g}"
-    rank = "" if check.rank is None else f"{check.rank:.0%}"
-    source = check.source.replace("None, ", "", 1) if check.kind == "fact" else check.source
-    return Cells(check.label, source, ours.replace("None, ", "", 1), std, rank, allowed, STATUS_WORDS[check.status])
+    is_exact = outcome.deterministic and check.kind == "figure"
+    ours = check.ours_text or number(check.ours, _digits(check) if is_exact else 4)
+    return Cells(
+        label=check.label,
+        source=_without_batch_axis(check.source),
+        ours=_without_batch_axis(ours),
+        std="" if check.std is None else f"{check.std:.2g}",
+        rank="" if check.rank is None else f"{check.rank:.0%}",
+        allowed=_allowed(check, is_exact),
+        verdict=STATUS_WORDS[check.status],
+    )
 
 
 def headline(outcome: Outcome) -> list[Check]:
-    """The last printed figure of each metric, the trend of the loss, the thresholds, and the first miss."""
-    figures = [check for check in outcome.checks if check.kind == "figure" and check.key]
-    reached = [check for check in figures if check.status != "missing"]
-    last = {(check.key.fit, check.key.metric): check for check in [*figures, *reached] if check.key}
-    # An evaluation on the validation data only repeats the last epoch's figure.
-    validation = {check.ours for check in last.values() if check.key and check.key.metric.startswith("val_")}
-    chosen = {
-        id(check)
-        for (_, metric), check in last.items()
-        if not (metric.startswith("test_") and check.status == "ok" and check.ours in validation)
-    }
-    trends = [check for check in outcome.checks if check.kind == "trend" and check.key and check.key.metric == "loss"]
-    chosen.update(map(id, [*trends, outcome.first_miss]))
-    return [check for check in outcome.checks if id(check) in chosen or check.kind == "threshold"]
+    """The last printed number of each metric, the trend of the loss, the stop, the thresholds, and the first miss."""
+    last: dict[tuple[int, str], Check] = {}
+    for check in outcome.checks:
+        if check.kind == "figure" and check.key:
+            series = check.key.fit, check.key.metric
+            if series not in last or check.status not in ("missing", "skipped"):
+                last[series] = check
+    validated = {check.ours for (_, metric), check in last.items() if metric.startswith("val_")}
+    first_miss = outcome.first_miss
+
+    def is_shown(check: Check) -> bool:
+        if check is first_miss or check.kind in ("stop", "threshold"):
+            return True
+        if check.key is None:
+            return False
+        if check.kind == "trend":
+            return check.key.metric == "loss"
+        repeats_validation = check.key.metric.startswith("test_") and check.status == "ok" and check.ours in validated
+        return check is last.get((check.key.fit, check.key.metric)) and not repeats_validation
+
+    return [check for check in outcome.checks if is_shown(check)]
 
 
 def tally(outcome: Outcome) -> str:
-    parts = [f"{outcome.matched} of {outcome.checked} numbers match"] if outcome.checked else []
-    parts += [f"{outcome.seeds} seeds"] * (outcome.seeds > 1)
-    parts += [f"{outcome.seconds:.1f} s"] * (outcome.seeds == 1 and bool(outcome.finals))
-    return ", ".join(parts + sorted(set(outcome.paths) - {"eager"}))
+    parts = []
+    if outcome.checked:
+        parts.append(f"{outcome.matched} of {outcome.checked} numbers match")
+    if outcome.skipped:
+        parts.append(f"{outcome.skipped} skipped")
+    if outcome.seeds > 1:
+        parts.append(f"{outcome.seeds} seeds")
+    elif outcome.finals:
+        parts.append(f"{outcome.seconds:.1f} s")
+    parts += sorted(set(outcome.paths) - {"eager"})
+    return ", ".join(parts)
 
 
 def total(run: StoredRun) -> str:
-    good = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
-    matched, checked = (sum(getattr(outcome, name) for outcome in run.experiments) for name in ("matched", "checked"))
-    return f"{good} of {len(run.experiments)} reproduced" + f"; {matched:,} of {checked:,} numbers match" * bool(
-        checked
-    )
+    reproduced = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
+    matched = sum(outcome.matched for outcome in run.experiments)
+    checked = sum(outcome.checked for outcome in run.experiments)
+    text = f"{reproduced} of {len(run.experiments)} reproduced"
+    if checked:
+        text += f"; {matched:,} of {checked:,} numbers match"
+    return text
+
+
+def length_of_fit(outcome: Outcome, index: int) -> str:
+    planned = outcome.hyperparameters[index].epochs
+    ends = outcome.last_epochs[index] if outcome.last_epochs else [planned]
+    if min(ends) < max(ends):
+        return f"ending at epochs {min(ends):,} to {max(ends):,} of {planned:,}"
+    if ends[0] < planned:
+        return f"ending at epoch {ends[0]:,} of {planned:,}"
+    return "1 epoch" if planned == 1 else f"{planned:,} epochs"
 
 
 def remarks(entry: Entry, outcome: Outcome) -> list[str]:
     """Why the verdict is what it is."""
-    changes = [f"Changed: {', '.join(entry.changes)}."] if entry.changes else []
-    return changes + [outcome.reason] * bool(outcome.reason) + outcome.notes
+    lines = []
+    if entry.changes:
+        lines.append(f"Changed: {', '.join(entry.changes)}.")
+    if outcome.reason:
+        lines.append(outcome.reason)
+    skipped = [check.key.epoch for check in outcome.checks if check.status == "skipped" and check.key]
+    if skipped:
+        lines.append(f"Skipped: too few runs reached epoch {skipped[0]} and later ones.")
+    return lines + outcome.notes
 
 
 def advice(run: StoredRun, entry: Entry, outcome: Outcome) -> list[str]:
     """The remarks, and the command to use next. That names paths, so it stays out of the report."""
-    folder, lines = Folder(run.folder), remarks(entry, outcome)
+    folder = Folder(run.folder)
+    lines = remarks(entry, outcome)
     if outcome.verdict == "differs":
-        target = entry.name if entry.origin in (BUILT_IN, IN_MEMORY) else folder.argument(entry.origin)
-        command = "repro.explain(experiment)" if entry.origin == IN_MEMORY else f"repro explain {target}"
-        lines.append(f"To look for {'other causes' if entry.changes else 'the cause'}: {command}")
-    return lines + [folder.how_to_resume()] * (not outcome.seeds)
+        sought = "other causes" if entry.changes else "the cause"
+        lines.append(f"To look for {sought}: {_how_to_explain(folder, entry)}")
+    if not outcome.seeds:
+        lines.append(folder.how_to_resume())
+    return lines
+
+
+def _how_to_explain(folder: Folder, entry: Entry) -> str:
+    if entry.origin == IN_MEMORY:
+        return "repro.explain(experiment)"
+    if entry.origin == BUILT_IN:
+        return f"repro explain {entry.name}"
+    return f"repro explain {folder.argument(entry.origin)}"
+
+
+def _allowed(check: Check, is_exact: bool) -> str:
+    if check.kind in ("fact", "requirement"):
+        return "the same"
+    low, high = check.low, check.high
+    if check.kind == "stop":  # epochs are whole
+        low = None if low is None else max(math.ceil(low), 1)
+        high = None if high is None else math.floor(high)
+    if low is None:
+        return "" if high is None else f"<= {high:g}"
+    if high is None:
+        return f">= {low:g}"
+    if check.kind == "stop":
+        return "the same" if low == high else f"{low} to {high}"
+    if is_exact:
+        return f"±{(high - low) / 2:.1e}"
+    return f"{number(low)} to {number(high)}"
+
+
+def _without_batch_axis(text: str) -> str:
+    return text.replace("None, ", "", 1)
 
 
 def _digits(check: Check) -> int:
     """As many as the source printed, so that the two can be read against each other."""
-    printed = len(re.sub(r"\D", "", check.source.lower().partition("e")[0]).lstrip("0"))
-    return min(max(printed, 6), 9) if check.ours and math.isfinite(check.ours) else 1
+    if not check.ours or not math.isfinite(check.ours):
+        return 1
+    mantissa = check.source.lower().partition("e")[0]
+    printed = len(re.sub(r"\D", "", mantissa).lstrip("0"))
+    return min(max(printed, 6), 9)

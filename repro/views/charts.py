@@ -45,55 +45,31 @@ def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Argum
         with matplotlib.style.context(["default", _STYLE]), np.errstate(all="ignore"):
             figure = Figure(figsize=(4.4, 2.9))
             draw(figure.add_axes((0.17, 0.17, 0.79, 0.79)), *arguments, **options)
-            metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(text := io.StringIO(), format="svg", transparent=True, metadata=metadata)
-        drawn = text.getvalue().replace('id="first-miss"', 'class="first-miss"')
-        drawn = re.sub(r' xmlns(:\w+)?="[^"]*"|xlink:|(?<=<g) id="[^"]*"|(?<=\n) +', "", drawn[drawn.index("<svg") :])
-        drawn = re.sub(r"font: [^;\"]*|font-family: [^;\"]*", "font-size: 10px", drawn)
-        return Markup(re.sub(r"#00000[1-5]", lambda colour: f"var(--{_VARIABLES[colour[0]]})", drawn))
+            text = io.StringIO()
+            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
+        return _inlined(text.getvalue())
 
     return svg
 
 
 @_chart
 def curve_chart(axes: Axes, curve: Curve, outcome: Outcome) -> None:
-    def place(check: Check) -> float:
-        assert check.key and check.key.epoch
-        if curve.samples:
-            return check.key.sample or curve.samples[-1] * check.key.epoch
-        return position(check.key.epoch, outcome.counter)
+    printed = [check for check in outcome.checks if check.kind == "figure" and _lies_on(curve, check)]
+    if not curve.samples:  # a number from within an epoch has no place among whole epochs
+        printed = [check for check in printed if check.key and not check.key.sample]
+    every = max(math.ceil(len(printed) / MOST_MARKERS), 1)
+    shown = printed[::every]
 
-    printed = [check for check in checks_on(curve, outcome) if curve.samples or not (check.key and check.key.sample)]
-    xs = np.array(curve.samples or [position(epoch, outcome.counter) for epoch in range(1, len(curve.median) + 1)])
-    kept = np.unique(np.linspace(0, len(xs) - 1, MOST_POINTS).astype(int))
-    ours = _drawable(curve.median)
-    axes.plot(xs[kept], ours[kept], color=OURS, linewidth=1.8, marker="o" if len(xs) <= 25 else "", markersize=3.5)
-    if curve.low and len(xs) > 1:
-        axes.fill_between(
-            xs[kept], _drawable(curve.low)[kept], _drawable(curve.high)[kept], color=OURS, alpha=0.25, lw=0
-        )
-    elif curve.low:
-        axes.vlines(xs, curve.low, curve.high, color=OURS, alpha=0.4, linewidth=6)
+    _draw_ours(axes, curve, outcome.counter)
+    _draw_printed(axes, shown, [_place(check, curve, outcome.counter) for check in shown])
+    miss = outcome.first_miss
+    if miss and _lies_on(curve, miss):
+        place = _place(miss, curve, outcome.counter)
+        axes.axvline(place, color=MISS, linestyle=":", linewidth=1)
+        axes.plot([place], _drawable([miss.ours]), "X", color=MISS, markersize=10, gid="first-miss")
 
-    shown = printed[:: math.ceil(len(printed) / MOST_MARKERS) or 1]
-    sources = _drawable([float(check.source) for check in shown])
-    axes.plot([*map(place, shown)], sources, "D", color=SOURCE, markerfacecolor="none", markersize=5.5)
-    if ranged := [check for check in shown if check.low is not None and check.high is not None]:
-        low, high = (_drawable([getattr(check, end) for check in ranged]) for end in ("low", "high"))
-        width = 12 if len(ranged) <= 10 else 4
-        axes.vlines([*map(place, ranged)], low, high, color=INK, alpha=0.22, linewidth=width, zorder=1)
-    if (
-        (miss := outcome.first_miss)
-        and miss.key
-        and miss.key.epoch
-        and any(miss is c for c in checks_on(curve, outcome, miss.kind))
-    ):
-        axes.axvline(place(miss), color=MISS, linestyle=":", linewidth=1)
-        axes.plot([place(miss)], _drawable([miss.ours]), "X", color=MISS, markersize=10, gid="first-miss")
-
-    values = np.concatenate([ours, sources])
-    positive = values[values > 0]
-    if len(positive) and not (values < 0).any() and positive.max() > LOG_RATIO * positive.min():
+    if _spans_decades(_drawable([*curve.median, *(float(check.source) for check in shown)])):
         axes.set_yscale("log", nonpositive="mask")
         axes.yaxis.set_minor_locator(ticker.NullLocator())
     axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:.4g}"))
@@ -103,32 +79,82 @@ def curve_chart(axes: Axes, curve: Curve, outcome: Outcome) -> None:
 
 @_chart
 def fit_chart(axes: Axes, pictures: Pictures) -> None:
-    xs, ys = map(_drawable, zip(*pictures.data, strict=True))
+    xs, ys = _columns(pictures.data)
+    size = 5 if len(xs) < 30 else 2.5
     if pictures.line:
-        axes.plot(*map(_drawable, zip(*pictures.line, strict=True)), color=OURS)
+        axes.plot(*_columns(pictures.line), color=OURS)
+        axes.plot(xs, ys, "o", color=MISS, markersize=size, alpha=0.7)
+        axes.set(xlabel="input", ylabel="target")
     else:
         axes.plot([xs.min(), xs.max()], [xs.min(), xs.max()], color=INK, linestyle="--", linewidth=1)
-    axes.plot(xs, ys, "o", color=MISS if pictures.line else OURS, markersize=5 if len(xs) < 30 else 2.5, alpha=0.7)
-    axes.set(xlabel="input" if pictures.line else "target", ylabel="target" if pictures.line else "prediction")
+        axes.plot(xs, ys, "o", color=OURS, markersize=size, alpha=0.7)
+        axes.set(xlabel="target", ylabel="prediction")
 
 
 @_chart
 def descent_chart(axes: Axes, pictures: Pictures) -> None:
-    axes.plot(*map(_drawable, zip(*pictures.cost, strict=True)), color=INK, linewidth=1.2)
-    weights, costs = map(_drawable, zip(*pictures.descent, strict=True))
+    axes.plot(*_columns(pictures.cost), color=INK, linewidth=1.2)
+    weights, costs = _columns(pictures.descent)
     axes.plot(weights, costs, "o-", color=OURS, markersize=4, linewidth=1.2)
     axes.annotate("start", (weights[0], costs[0]), xytext=(8, 2), textcoords="offset points")
     axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:.3g}"))
     axes.set(xlabel="weight", ylabel="loss")
 
 
-def checks_on(curve: Curve, outcome: Outcome, kind: str = "figure") -> list[Check]:
-    return [
-        check
-        for check in outcome.checks
-        if check.kind == kind and check.key and check.key.epoch
-        if (check.key.fit, check.key.metric) == (curve.fit, curve.metric)
-    ]
+def _draw_ours(axes: Axes, curve: Curve, counter: str) -> None:
+    epochs = range(curve.first_epoch, curve.first_epoch + len(curve.median))
+    places = curve.samples or [position(epoch, counter) for epoch in epochs]
+    kept = np.unique(np.linspace(0, len(places) - 1, MOST_POINTS).astype(int))
+    xs = np.array(places)[kept]
+    marker = "o" if len(xs) <= 25 else ""
+    axes.plot(xs, _drawable(curve.median)[kept], color=OURS, linewidth=1.8, marker=marker, markersize=3.5)
+    if curve.low and len(xs) > 1:
+        axes.fill_between(xs, _drawable(curve.low)[kept], _drawable(curve.high)[kept], color=OURS, alpha=0.25, lw=0)
+    elif curve.low:
+        axes.vlines(xs, curve.low, curve.high, color=OURS, alpha=0.4, linewidth=6)
+
+
+def _draw_printed(axes: Axes, checks: list[Check], places: list[float]) -> None:
+    sources = _drawable([float(check.source) for check in checks])
+    axes.plot(places, sources, "D", color=SOURCE, markerfacecolor="none", markersize=5.5)
+    lows = _drawable([check.low for check in checks])
+    highs = _drawable([check.high for check in checks])
+    has_range = np.isfinite(highs - lows)
+    if has_range.any():
+        width = 12 if len(checks) <= 10 else 4
+        xs = np.array(places)[has_range]
+        axes.vlines(xs, lows[has_range], highs[has_range], color=INK, alpha=0.22, linewidth=width, zorder=1)
+
+
+def _lies_on(curve: Curve, check: Check) -> bool:
+    key = check.key
+    return key is not None and key.epoch is not None and (key.fit, key.metric) == (curve.fit, curve.metric)
+
+
+def _place(check: Check, curve: Curve, counter: str) -> float:
+    assert check.key and check.key.epoch
+    if curve.samples:
+        return check.key.sample or curve.samples[-1] * (check.key.epoch - curve.first_epoch + 1)
+    return position(check.key.epoch, counter)
+
+
+def _spans_decades(values: NDArray[np.float64]) -> bool:
+    positive = values[values > 0]
+    if len(positive) == 0 or (values < 0).any():
+        return False
+    return bool(positive.max() > LOG_RATIO * positive.min())
+
+
+def _inlined(document: str) -> Markup:
+    """An SVG file as a part of the page: without ids that would clash, and with the page's font and colours."""
+    svg = document[document.index("<svg") :].replace('id="first-miss"', 'class="first-miss"')
+    svg = re.sub(r' xmlns(:\w+)?="[^"]*"|xlink:|(?<=<g) id="[^"]*"|(?<=\n) +', "", svg)
+    svg = re.sub(r"font: [^;\"]*|font-family: [^;\"]*", "font-size: 10px", svg)
+    return Markup(re.sub(r"#00000[1-5]", lambda colour: f"var(--{_VARIABLES[colour[0]]})", svg))
+
+
+def _columns(points: Sequence[tuple[float, float]]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    return _drawable([x for x, _ in points]), _drawable([y for _, y in points])
 
 
 def _drawable(values: Sequence[float | None]) -> NDArray[np.float64]:

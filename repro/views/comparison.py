@@ -3,7 +3,9 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from repro.errors import option
 from repro.runs.comparison import StoredComparison
+from repro.verdict.movement import Movement
 from repro.views.cells import number
 from repro.views.terminal import as_text, plain, table
 
@@ -16,22 +18,27 @@ class Comparison(StoredComparison):
 
 
 def comparison_view(comparison: StoredComparison) -> RenderableType:
-    rows = [
-        (f"{move.experiment} {move.label}", *(number(x, 6) for x in (move.before, move.after)), *[noise, move.status])
-        for move in comparison.movements
-        for noise in ["" if move.noise is None else f"±{move.noise:.2g}"]
-    ]
     parts: list[RenderableType] = [plain(f"From {comparison.before} to {comparison.after}"), Text()]
-    parts += [table(("metric", "before", "after", "noise", ""), rows), Text()] if rows else []
+    if comparison.movements:
+        rows = [_row(movement) for movement in comparison.movements]
+        parts += [table(("metric", "before", "after", "noise", ""), rows), Text()]
     if comparison.differences:
         changed = [(name, *values) for name, values in comparison.differences.items()]
         parts += [table(("what differs", "before", "after"), changed, numeric=False), Text()]
     else:
         parts.append(Text("Settings, versions and device are the same."))
-    statuses = [move.status for move in comparison.movements]
+    statuses = [movement.status for movement in comparison.movements]
     parts.append(Text(f"{statuses.count('moved')} of {len(statuses)} metrics moved by more than noise.", "bold"))
-    if unknown := statuses.count("unknown"):
-        parts.append(Text(f"The noise of {unknown} is unknown. Run both with --seeds 10 to measure it."))
+    if "unknown" in statuses:
+        remedy = f"Run both with {option('seeds', 10)} to measure it."
+        parts.append(Text(f"The noise of {statuses.count('unknown')} is unknown. {remedy}"))
     if comparison.vanished:
         parts.append(plain(f"Missing from the second run: {'; '.join(comparison.vanished)}.", "bold red"))
-    return Group(*parts, *(plain(f"{name} did not finish in both runs.") for name in comparison.unfinished))
+    parts += [plain(f"{name} did not finish in both runs.") for name in comparison.unfinished]
+    return Group(*parts)
+
+
+def _row(movement: Movement) -> tuple[str, ...]:
+    label = f"{movement.experiment} {movement.label}"
+    noise = "" if movement.noise is None else f"±{movement.noise:.2g}"
+    return label, number(movement.before, 6), number(movement.after, 6), noise, movement.status

@@ -11,39 +11,45 @@ from typing import Any
 import msgspec
 
 from repro.files import write_output, writing
-from repro.runs.store import Folder, StoredRun
-from repro.views.cells import advice, cells, headline, printable, tally
+from repro.measurements import FitMeasurements
+from repro.runs.store import Entry, Folder, StoredRun
+from repro.verdict.outcome import Outcome
+from repro.views.cells import Cells, advice, cells, headline, printable, tally
 
 SUMMARY_FORMAT = 1
 
 
 def summary(run: StoredRun, everything: bool = False) -> dict[str, Any]:
-    """What --json prints. A figure that is not finite is null."""
-    experiments = [
-        {
-            "name": outcome.name,
-            "verdict": outcome.verdict,
-            "checked": outcome.checked,
-            "matched": outcome.matched,
-            "final": {name: value if math.isfinite(value) else None for name, value in outcome.final.items()},
-            "reason": outcome.reason,
-            "first_miss": outcome.first_miss,
-            "changes": entry.changes,
-            "notes": outcome.notes,
-            "seeds": outcome.seeds,
-            "paths": outcome.paths,
-            "seconds": outcome.seconds,
-        }
-        | ({"checks": outcome.checks} if everything else {})
-        for entry, outcome in zip(run.record.experiments, run.experiments, strict=True)
-    ]
+    """What --json prints. A metric that is not finite is null."""
+    pairs = zip(run.record.experiments, run.experiments, strict=True)
     return {
         "format": SUMMARY_FORMAT,
         "id": run.id,
         "folder": str(run.folder),
         "verdict": run.verdict,
-        "experiments": experiments,
+        "experiments": [_summary_of(entry, outcome, everything) for entry, outcome in pairs],
     }
+
+
+def _summary_of(entry: Entry, outcome: Outcome, everything: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "name": outcome.name,
+        "verdict": outcome.verdict,
+        "checked": outcome.checked,
+        "matched": outcome.matched,
+        "skipped": outcome.skipped,
+        "final": {name: value if math.isfinite(value) else None for name, value in outcome.final.items()},
+        "reason": outcome.reason,
+        "first_miss": outcome.first_miss,
+        "changes": entry.changes,
+        "notes": outcome.notes,
+        "seeds": outcome.seeds,
+        "paths": outcome.paths,
+        "seconds": outcome.seconds,
+    }
+    if everything:
+        fields["checks"] = outcome.checks
+    return fields
 
 
 def as_json(document: object) -> str:
@@ -58,10 +64,12 @@ def write_junit(run: StoredRun, path: Path) -> None:
     suite = TestSuite("repro")
     for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
         case = TestCase(printable(outcome.name), "repro", outcome.seconds)
-        case.system_out = table = as_text(outcome_view(run, entry, outcome))
+        table = as_text(outcome_view(run, entry, outcome))
+        case.system_out = table
         if outcome.verdict != "reproduced":
             message = printable(f"{outcome.verdict}: {' '.join(advice(run, entry, outcome))}")
-            problem = (Error if outcome.verdict == "failed" else Failure)(message, outcome.verdict)
+            kind = Error if outcome.verdict == "failed" else Failure
+            problem = kind(message, outcome.verdict)
             problem.text = table
             case.result = [problem]
         suite.add_testcase(case)
@@ -81,29 +89,38 @@ def append_markdown(run: StoredRun, path: Path) -> None:
 def write_csv(run: StoredRun, path: Path) -> None:
     """One row for each measurement of each stored seed."""
     folder = Folder(run.folder)
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["experiment", "seed", "fit", "metric", "epoch", "sample", "value"])
     for outcome in run.experiments:
         for seed in folder.stored_seeds(outcome.name):
             for number, fit in enumerate(folder.read_seed(outcome.name, seed).fits, 1):
-                start = _inert(outcome.name), seed, number
-                for metric, curve in fit.curves.items():
-                    name = _inert(metric)
-                    writer.writerows((*start, name, epoch, None, value) for epoch, value in enumerate(curve, 1))
-                writer.writerows((*start, _inert(p.key.metric), p.key.epoch, p.key.sample, p.value) for p in fit.points)
+                for metric, epoch, sample, value in _measured(fit):
+                    writer.writerow([_inert(outcome.name), seed, number, _inert(metric), epoch, sample, value])
     write_output(path, text.getvalue().encode())
+
+
+def _measured(fit: FitMeasurements) -> Iterator[tuple[str, int | None, int | None, float]]:
+    for metric, curve in fit.curves.items():
+        for epoch, value in enumerate(curve, fit.initial_epoch + 1):
+            yield metric, epoch, None, value
+    for point in fit.points:
+        yield point.key.metric, point.key.epoch, point.key.sample, point.value
 
 
 def _markdown(run: StoredRun) -> Iterator[str]:
     yield f"\n## repro: {run.verdict}\n"
     for entry, outcome in zip(run.record.experiments, run.experiments, strict=True):
         yield f"### {_escaped(outcome.name)}: {outcome.verdict}\n"
-        yield from (f"{_escaped(line)}\n" for line in [tally(outcome), *advice(run, entry, outcome)] if line)
-        if checks := headline(outcome):
-            header = ["metric", "source", "ours", "std", "rank", "allowed", "verdict"]
-            rows = [header, *([_escaped(cell) for cell in cells(check, outcome)] for check in checks)]
-            rows.insert(1, ["---", *["---:"] * 5, "---"])
-            yield from (f"| {' | '.join(row if outcome.seeds > 1 else [*row[:3], *row[5:]])} |" for row in rows)
+        for line in [tally(outcome), *advice(run, entry, outcome)]:
+            if line:
+                yield f"{_escaped(line)}\n"
+        checks = headline(outcome)
+        if checks:
+            header = Cells("metric", "source", "ours", "std", "rank", "allowed", "verdict")
+            alignment = Cells("---", "---:", "---:", "---:", "---:", "---:", "---")
+            for row in [header, alignment, *(cells(check, outcome) for check in checks)]:
+                yield f"| {' | '.join(map(_escaped, row.shown(with_seeds=outcome.seeds > 1)))} |"
             yield ""
 
 

@@ -43,7 +43,8 @@ def _in_jupyter() -> Iterator[Display]:
     """rich would need ipywidgets here."""
     from IPython.display import HTML, display
 
-    handle, shown = display(HTML(""), display_id=True), 0.0
+    handle = display(HTML(""), display_id=True)
+    shown = 0.0
 
     def update(name: str, share: float) -> None:
         nonlocal shown

@@ -8,16 +8,19 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from repro.measurements import Key
 from repro.runs.store import Entry, StoredRun, shortest
 from repro.verdict.outcome import Check, Outcome, position
-from repro.views.cells import advice, cells, headline, number, printable, tally, total
+from repro.views.cells import Cells, advice, cells, headline, number, printable, tally, total
 
 WIDTH = 80
 MOST_STEPS_SHOWN = 21
+WIDEST_UNWRAPPED_VALUES = 57
 _STYLES = {
     **dict.fromkeys(["reproduced", "ok", "same"], "green"),
     **dict.fromkeys(["differs", "failed", "MISS", "moved"], "bold red"),
     **dict.fromkeys(["inconclusive", "absent", "unsure", "unknown"], "yellow"),
+    "skipped": "dim",
 }
 
 
@@ -50,46 +53,60 @@ def outcome_view(run: StoredRun, entry: Entry, outcome: Outcome, everything: boo
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = True) -> Table:
-    grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1 if len(header) > 5 else 2, 0, 0))
+    gap = 1 if len(header) > 5 else 2
+    grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, gap, 0, 0))
+    width_of_values = sum(max((len(row[index]) for row in rows), default=0) for index in range(1, len(header)))
     for index, name in enumerate(header):
-        inner = numeric and 0 < index < len(header) - (name in ("verdict", ""))
+        is_value = numeric and index > 0
+        is_status = index == len(header) - 1 and name in ("verdict", "")
         # Only the labels give way when space is short, unless the values themselves are too long.
-        rigid = numeric and index > 0 and sum(max(len(row[i]) for row in rows) for i in range(1, len(header))) < 58
-        grid.add_column(plain(name), justify="right" if inner else "left", overflow="fold", no_wrap=rigid)
+        no_wrap = is_value and width_of_values <= WIDEST_UNWRAPPED_VALUES
+        is_number = is_value and not is_status
+        grid.add_column(plain(name), justify="right" if is_number else "left", overflow="fold", no_wrap=no_wrap)
     for row in rows:
         grid.add_row(*map(plain, row[:-1]), _word(row[-1]))
     return grid
 
 
 def _tables(outcome: Outcome, everything: bool) -> Iterator[RenderableType]:
-    if shown := outcome.checks if everything else headline(outcome):
-        rows = [cells(check, outcome) for check in shown]
-        if not everything:
-            rows = [row._replace(source=number(float(row.source), 8)) if _overlong(row.source) else row for row in rows]
-        if outcome.seeds > 1:
-            header = ("metric", "source", "median", "std", "rank", "allowed", "verdict")
-            yield table(header, [row._replace(allowed=row.allowed.replace(" to ", "..")) for row in rows])
-        else:
-            yield table(("metric", "source", "ours", "allowed", "verdict"), [(*row[:3], *row[5:]) for row in rows])
-    if not everything and outcome.watched and outcome.deterministic and (miss := outcome.first_miss) and miss.key:
+    checks = outcome.checks if everything else headline(outcome)
+    if checks:
+        yield _table_of_checks(checks, outcome, shorten=not everything)
+    miss = outcome.first_miss
+    if not everything and outcome.watched and outcome.deterministic and miss and miss.key:
         yield Text()
-        yield _step_by_step(outcome, miss)
+        yield _step_by_step(outcome, miss.key)
 
 
-def _step_by_step(outcome: Outcome, miss: Check) -> RenderableType:
+def _table_of_checks(checks: list[Check], outcome: Outcome, shorten: bool) -> Table:
+    with_seeds = outcome.seeds > 1
+    header = Cells("metric", "source", "median" if with_seeds else "ours", "std", "rank", "allowed", "verdict")
+    rows = []
+    for check in checks:
+        row = cells(check, outcome)
+        if shorten and _overlong(row.source):
+            row = row._replace(source=number(float(row.source), 8))
+        if with_seeds:
+            row = row._replace(allowed=row.allowed.replace(" to ", ".."))
+        rows.append(row.shown(with_seeds))
+    return table(header.shown(with_seeds), rows)
+
+
+def _step_by_step(outcome: Outcome, miss: Key) -> RenderableType:
     """The watched weights from the first miss on, which shows how they run away."""
-    assert miss.key
-    rows: dict[int, list[str]] = {}
-    names = []
+    by_epoch: dict[int, list[str]] = {}
+    header: list[str] = [outcome.counter]
     for check in outcome.checks:
         key = check.key
-        if key and key.epoch and key.fit == miss.key.fit and check.kind == "figure" and check.ours is not None:
-            names += [key.metric] * (key.metric not in names)
-            rows.setdefault(key.epoch, []).extend([check.source, number(check.ours, 6)])
-    header = [outcome.counter, *(title for name in names for title in (f"source {name}", f"our {name}"))]
-    whole = [(epoch, row) for epoch, row in rows.items() if len(row) == 2 * len(names)]
-    shown = [[str(position(epoch, outcome.counter)), *row] for epoch, row in whole if epoch >= (miss.key.epoch or 0)]
-    return table(header, shown[:MOST_STEPS_SHOWN]) if shown else Text()
+        if key and key.epoch and key.fit == miss.fit and check.kind == "figure" and check.ours is not None:
+            if f"our {key.metric}" not in header:
+                header += [f"source {key.metric}", f"our {key.metric}"]
+            row = by_epoch.setdefault(key.epoch, [str(position(key.epoch, outcome.counter))])
+            row += [check.source, number(check.ours, 6)]
+    rows = [row for epoch, row in by_epoch.items() if len(row) == len(header) and epoch >= (miss.epoch or 0)]
+    if not rows:
+        return Text()
+    return table(header, rows[:MOST_STEPS_SHOWN])
 
 
 class Unbroken:
