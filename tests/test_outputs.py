@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from conftest import ROOT, TINY, edited, write
+from conftest import ROOT, write
 
 import repro
 
@@ -17,7 +17,7 @@ HOSTILE = f"""
 import builder
 from repro import Experiment, Threshold
 
-fit = builder.fit(epochs=4, metrics={{{METRIC!r}: lambda outputs, targets: outputs.abs()}})
+fit = builder.fit(epochs=4, validation_split=0.2, metrics={{{METRIC!r}: lambda outputs, targets: outputs.abs()}})
 experiment = Experiment(fit, thresholds=[Threshold({METRIC!r}, at_most=-1)])
 """
 CRASHING = r"""

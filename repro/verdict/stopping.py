@@ -77,7 +77,7 @@ def _patience_check(metric: str, references: References, stopped: list[FitMeasur
     if not low <= source <= high:
         check.status = "miss"
         check.reason = (
-            f"The port stops {ours} epochs after its best {metric}, and the source stopped after {source}. "
+            f"Epochs after the best {metric}: the port waits for {ours}, and the source waited for {source}. "
             "Give the callback the source's patience."
         )
     return check
