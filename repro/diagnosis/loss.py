@@ -11,7 +11,6 @@ from repro.diagnosis.fixes import arguments, torch_loss_settings
 from repro.diagnosis.output import Output
 from repro.diagnosis.probe import Probe
 from repro.keras.losses import Loss
-from repro.keras.releases import Family
 
 SMALLEST_TELLING_BATCH = 8  # below this, a sum is too near the mean for a printed loss to tell them apart
 _ERRORS = {"mae": (F.l1_loss, "nn.L1Loss()"), "mse": (F.mse_loss, "nn.MSELoss()")}
@@ -125,10 +124,10 @@ def class_weights(output: Output) -> Iterator[Finding]:
 def other_cross_entropy(output: Output) -> Iterator[Finding]:
     keras, loss = output.probe.keras, output.loss
     name = _cross_entropy_name(output)
-    if not keras or not name or getattr(loss, "from_logits", False):
+    if not keras or not name:
         return
     clips = isinstance(loss, Loss) and loss.clips
-    if clips == (keras.family is Family.KERAS_2_1):
+    if clips == keras.loss(name).clips:
         return
     if clips:
         evidence = f"This loss clips probabilities at 1e-7, and Keras {keras.release} works from the logits."
@@ -170,7 +169,7 @@ def _cross_entropy_name(output: Output) -> str | None:
     """Keras's name for the port's loss, if that is a cross-entropy with no settings that Keras's would lose."""
     loss = output.loss
     if isinstance(loss, Loss):
-        return loss.name if loss.classifies else None
+        return loss.name if loss.classifies and loss == loss.keras.loss(loss.name) else None
     if torch_loss_settings(loss) != {}:
         return None
     if isinstance(loss, nn.BCEWithLogitsLoss):

@@ -34,4 +34,4 @@ fit = Fit(
     epochs=10,
     batch_size=64,
 )
-experiment = Experiment(fit, references=References.beside(__file__).without("AUC"))
+experiment = Experiment(fit, references=References.beside(__file__).without("auc"))
