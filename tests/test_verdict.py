@@ -228,3 +228,10 @@ def test_a_summary_row_may_be_several_layers_or_a_function():
 def test_the_cnns_late_figures_share_the_end_of_epoch_spread():
     columns = References.beside(ROOT / "experiments" / "mnist_cnn.py").spread.columns
     assert [Key("loss", 1, 1), Key("loss", 1, 1, 59994)] in [column.keys for column in columns]
+
+
+@pytest.mark.parametrize("stored", ["val_AUC", "val_auc"])
+@pytest.mark.parametrize("named", ["AUC", "auc"])
+def test_a_metric_is_left_out_in_any_spelling(stored, named):
+    loss = Figure("loss", "0.5")
+    assert References(figures=[loss, Figure(stored, "0.9")]).without(named).figures == [loss]

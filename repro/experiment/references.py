@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, structs
 
 from repro.errors import ReproError, option, unknown
 from repro.files import read_json
+from repro.keras.metric_names import usual_name
 from repro.measurements import Hyperparameters, Key, Layer, Reading
 
 Counted = Annotated[int, Meta(ge=1)]
@@ -115,10 +116,16 @@ class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
 
         References.beside(__file__).without("auc", "lr")
         """
-        known = sorted({name for figure in self.figures for name in (figure.metric, figure.key.quantity)})
-        for metric in set(metrics).difference(known):
-            raise unknown("metric", metric, known)
-        kept = [figure for figure in self.figures if not {figure.metric, figure.key.quantity} & set(metrics)]
+
+        def names_of(figure: Figure) -> set[str]:
+            return {usual_name(figure.metric), usual_name(figure.key.quantity)}
+
+        known = sorted({name for figure in self.figures for name in names_of(figure)})
+        for metric in metrics:
+            if usual_name(metric) not in known:
+                raise unknown("metric", metric, known)
+        left_out = {usual_name(metric) for metric in metrics}
+        kept = [figure for figure in self.figures if not names_of(figure) & left_out]
         return structs.replace(self, figures=kept)
 
     def __repr__(self) -> str:

@@ -17,15 +17,17 @@ from repro.training.assembly import Assembly
 from repro.training.forward_pass import ForwardPass
 from repro.training.network import Network
 
-SAMPLES = 11  # in the trial batch: an unusual size, by which the batch axis can be told in any layout
+# The trial batch has an unusual size, by which its axis can be told in any layout: the first that memory allows.
+_TRIAL_SIZES = (11, 7, 5, 3)
 _CUTS = ("getitem", "narrow", "slice", "select", "split", "pad")
 
 
 def structure_of(assembly: Assembly) -> Structure:
     """With several inputs, the shapes and the type of the data are those of the first."""
     network = assembly.network
-    inputs = assembly.example.inputs
-    table = _LayerTable()
+    samples = next((size for size in _TRIAL_SIZES if size <= network.evaluation_batch_size), 2)
+    inputs = mapped(lambda tensor: tensor[torch.arange(samples) % len(tensor)], assembly.example.inputs)
+    table = _LayerTable(samples)
     with table.watching(network.model):
         evaluation, _ = _try_out(network, inputs, training=False)
     training, outputs = _try_out(network, inputs, training=True)  # a model may skip its dropout in evaluation
@@ -33,14 +35,14 @@ def structure_of(assembly: Assembly) -> Structure:
     weights = counted_weights(assembly.model)
     return Structure(
         layers=list(table.rows.values()),
-        shapes=sorted({_of_one_sample(shape) for call in evaluation.calls for shape in call.result_shapes}),
+        shapes=sorted({_of_one_sample(shape, samples) for call in evaluation.calls for shape in call.result_shapes}),
         trainable=sum(weight.numel() for weight in weights if weight.requires_grad),
         non_trainable=sum(weight.numel() for weight in weights if not weight.requires_grad),
         splits={name: _shape_of(source) for name, source in assembly.data.named.items()},
         dtype=str(tensors_of(inputs)[0].dtype).removeprefix("torch."),
         calls=[effect for call in training.calls if call not in final_calls for effect in call.effects],
         final_calls=[effect for call in training.calls if call in final_calls for effect in call.effects],
-        cuts=sorted(set(_cuts(evaluation))),
+        cuts=sorted(set(_cuts(evaluation, samples))),
         composite=table.composite,
         stepwise=table.repeats_weights or any("pack_padded_sequence" in call.effects for call in evaluation.calls),
         outputs=len(tensors_of(outputs)),
@@ -54,7 +56,8 @@ class _LayerTable:
     A weight counts once, in the first row that holds it. A layer ends after its children, so their weights are theirs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, samples: int) -> None:
+        self._samples = samples
         self.rows: dict[str, Layer] = {}
         self.composite: list[str] = []
         self.repeats_weights = False
@@ -85,15 +88,15 @@ class _LayerTable:
             self.composite.append(name)
         if isinstance(output, tuple):
             output = output[0]
-        shape = _of_one_sample(tuple(output.shape)) if isinstance(output, Tensor) else None
+        shape = _of_one_sample(tuple(output.shape), self._samples) if isinstance(output, Tensor) else None
         self.rows[name] = Layer(name, type(layer).__name__, shape, sum(weight.numel() for weight in new_weights))
 
 
 @torch.no_grad()
-def _try_out(network: Network, example: Values, training: bool) -> tuple[ForwardPass, Values]:
+def _try_out(network: Network, inputs: Values, training: bool) -> tuple[ForwardPass, Values]:
     """One forward pass, which leaves the model's state and the random generators as they were."""
     model = network.model
-    inputs = mapped(lambda tensor: tensor[torch.arange(SAMPLES) % len(tensor)], example)
+    inputs = mapped(torch.clone, inputs)  # a model may change them in place
     with ExitStack() as undo:
         undo.enter_context(keeping_random_state(network.device))
         for layer in model.modules():
@@ -109,20 +112,20 @@ def _try_out(network: Network, example: Values, training: bool) -> tuple[Forward
     return forward_pass, outputs
 
 
-def _of_one_sample(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _of_one_sample(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
     """Without the batch axis, which may come after the time axis or be folded into it."""
-    if SAMPLES in shape[:2]:
-        axis = shape.index(SAMPLES)
+    if samples in shape[:2]:
+        axis = shape.index(samples)
         return shape[:axis] + shape[axis + 1 :]
-    if shape and shape[0] % SAMPLES == 0:
-        return (shape[0] // SAMPLES, *shape[1:])
+    if shape and shape[0] % samples == 0:
+        return (shape[0] // samples, *shape[1:])
     return shape[1:]
 
 
-def _cuts(forward_pass: ForwardPass) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+def _cuts(forward_pass: ForwardPass, samples: int) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
     for call in forward_pass.calls:
         if any(effect in _CUTS for effect in call.effects):
-            yield _of_one_sample(call.argument_shape), _of_one_sample(call.result_shapes[0])
+            yield _of_one_sample(call.argument_shape, samples), _of_one_sample(call.result_shapes[0], samples)
 
 
 def _shape_of(source: Source) -> tuple[int, ...]:
