@@ -8,7 +8,7 @@ from torch import nn
 
 from repro.errors import ReproError, unknown
 from repro.keras import callbacks, initializers, layers, losses, metrics, optimizers
-from repro.keras.releases import Family, family_of
+from repro.keras.releases import Family, Quirk, family_of, quirks_of
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -36,9 +36,28 @@ class Keras:
         initializers.initialise_layers(model, kernel_initializer, self.family)
         return model
 
-    def loss(self, name: str, *, from_logits: bool = False) -> losses.Loss:
-        """The loss of that name. For a cross-entropy, the model ends before the softmax or sigmoid."""
-        return losses.Loss(self, name.lower(), from_logits)
+    def has(self, quirk: Quirk) -> bool:
+        """Whether this release has that quirk."""
+        return quirk in quirks_of(self.release)
+
+    def loss(
+        self,
+        name: str,
+        *,
+        from_logits: bool = False,
+        activation: str | None = "auto",
+        label_smoothing: float = 0,
+        delta: float = 1,
+        axis: int = -1,
+    ) -> losses.Loss:
+        """The loss of that name, with the source's `from_logits`, `label_smoothing` and Huber's `delta`.
+
+        `activation` is the source's last one, which the port's model leaves out: "sigmoid", "softmax" or None. By
+        default it is the usual one of a cross-entropy, and None otherwise. Give `axis=1` for channels-first outputs.
+        """
+        return losses.Loss(
+            self, name, from_logits, activation=activation, label_smoothing=label_smoothing, delta=delta, axis=axis
+        )
 
     def optimizer(self, name: str, **settings: Any) -> optimizers.Optimizer:
         """The optimiser with this release's defaults. The rate may be a function of the step, counted from 0."""

@@ -3,16 +3,23 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from repro.data.batch import Batch, Values, tensors_of
 from repro.errors import ReproError, unknown
-from repro.keras.losses import Loss, mean_loss
-from repro.keras.metrics import BY_NAME, Metric, OfOutputs, metric_named
+from repro.keras.losses import Loss, by_sample, mean_loss
+from repro.keras.metric_names import known_metric
+from repro.keras.metrics import BY_NAME, Mean, Metric, OfOutputs, metric_named
 from repro.keras.outputs import OutputKind
+from repro.keras.releases import Quirk
+
+if TYPE_CHECKING:
+    from repro.keras.interface import Keras
 
 RESERVED_NAMES = ("loss", "prediction")
 
@@ -66,9 +73,12 @@ class Objective:
     is enough for is measured unasked, and so is the accuracy of a classifier.
     """
 
-    def __init__(self, settings: Compilation, outputs: Values, batch: Batch, wanted: Collection[str] = ()) -> None:
+    def __init__(
+        self, settings: Compilation, keras: "Keras", outputs: Values, batch: Batch, wanted: Collection[str] = ()
+    ) -> None:
+        self._keras = keras
         device = batch.tensors()[0].device
-        self.heads = _heads(settings, outputs, batch.targets, device)
+        self.heads = _heads(settings, keras, outputs, batch.targets, device)
         for head in self.heads:
             head.metrics = _metrics_of(head, self.heads, settings, wanted)
         self._has_several = self.heads[0].name != ""
@@ -78,18 +88,20 @@ class Objective:
         self.names = [*self.loss_names, *(named.name for named in self._metrics)]
         self.unasked_names = [named.name for named in self._metrics if named.is_unasked]
         _check_names(self.names[1:])
+        self._is_weighted = batch.weights is not None or self._class_weights is not None
         self._ends: list[int] = []  # of each metric's place in a row, after the losses
 
     def losses(self, outputs: Values, batch: Batch, penalty: Tensor | None, training: bool) -> list[Tensor]:
         """The whole loss, followed by that of each output if there are several."""
         losses = []
         for head in self.heads:
-            targets = head.part(batch.targets)
-            weights = self._weights(head, batch, training)
-            losses.append(mean_loss(head.loss, head.part(outputs), targets, weights))
+            weights = self._weights(head, outputs, batch, training)
+            losses.append(mean_loss(head.loss, head.part(outputs), head.part(batch.targets), weights))
         terms = [
             loss if head.weight == 1 else head.weight * loss for head, loss in zip(self.heads, losses, strict=True)
         ]
+        if self._has_several and self._keras.has(Quirk.OUTPUT_LOSSES_ARE_WEIGHTED):
+            losses = list(terms)
         if penalty is not None:
             terms.append(penalty)
         total = sum(terms[1:], terms[0])
@@ -100,10 +112,13 @@ class Objective:
         states = []
         for head in self.heads:
             for _, metric, is_weighted, _ in head.metrics:
-                weights = self._weights(head, batch, training) if is_weighted else None
+                weights = self._weights(head, outputs, batch, training) if is_weighted else None
                 if is_weighted and weights is None:
                     weights = losses[0].new_ones(len(batch))
-                states.append(metric.measure_outputs(head.kind, head.part(outputs), head.part(batch.targets), weights))
+                state = metric.measure_outputs(head.kind, head.part(outputs), head.part(batch.targets), weights)
+                if is_weighted and isinstance(metric, Mean) and self._keras.has(Quirk.ZERO_WEIGHTS_DO_NOT_COUNT):
+                    state = state[0]  # the weighted values, which are not divided by the weights
+                states.append(state)
         self._ends = self._ends or list(accumulate(state.numel() for state in states))
         if all(state.dim() == 0 for state in states):
             return torch.stack([*losses, *states])
@@ -118,29 +133,52 @@ class Objective:
         results = [named.metric.result(part) for named, part in zip(self._metrics, parts, strict=True)]
         return torch.stack([*losses, *results], dim=1)
 
+    def batch_weights(self, sizes: NDArray[np.int64], full_size: int, columns: int) -> NDArray[np.int64]:
+        """How much each batch counts in each column of its row. That is its size, but for some releases' losses."""
+        weights = np.repeat(sizes[:, None], columns, axis=1)
+        of_outputs = weights[:, 1 : len(self.loss_names)]
+        if self._keras.has(Quirk.BATCHES_COUNT_EQUALLY_IN_LOSS):
+            weights[:, 0] = 1
+        if self._keras.has(Quirk.BATCHES_COUNT_EQUALLY_IN_OUTPUT_LOSSES):
+            of_outputs[:] = 1
+        if self._keras.has(Quirk.SHORT_BATCH_COUNTS_ONCE_IN_OUTPUT_LOSSES):
+            of_outputs[sizes != full_size] = 1
+        return weights
+
     @property
     def allows_other_batch_sizes(self) -> bool:
         """Whether every value over a data set is known not to depend on how it is cut into batches."""
+        if self._has_several or self._keras.has(Quirk.BATCHES_COUNT_EQUALLY_IN_LOSS):
+            return False
+        if self._is_weighted and self._keras.has(Quirk.ZERO_WEIGHTS_DO_NOT_COUNT):
+            return False
         own_metrics = [named.metric for named in self._metrics if type(named.metric).__module__ != Metric.__module__]
         functions = [named.metric for named in self._metrics if isinstance(named.metric, OfOutputs)]
         return not own_metrics and not functions and all(_is_mean_over_samples(head.loss) for head in self.heads)
 
-    def _weights(self, head: Head, batch: Batch, training: bool) -> Tensor | None:
-        """Keras weighs classes in training alone."""
+    def _weights(self, head: Head, outputs: Values, batch: Batch, training: bool) -> Tensor | None:
+        """Of each sample or time step. Classes are weighed only if `training`."""
         weights: Tensor | None = head.part(batch.weights)
-        if self._class_weights is None or not training:
-            return weights
-        targets = head.part(batch.targets)
-        if targets.dim() > 1 and targets.shape[-1] > 1 and head.kind.task != "binary" and targets.is_floating_point():
-            classes = targets.argmax(-1)
-        else:
-            classes = targets.squeeze(-1) if targets.dim() > 1 else targets
-        # A class above those that are named has the table's last weight, which is 1.
-        of_classes = self._class_weights[classes.round().long().clamp(max=len(self._class_weights) - 1)]
-        return of_classes if weights is None else of_classes * weights
+        is_replaced = weights is not None and self._keras.has(Quirk.SAMPLE_WEIGHTS_REPLACE_CLASS_WEIGHTS)
+        if self._class_weights is not None and training and not is_replaced:
+            classes = _true_classes(*head.kind.channels_last(head.part(outputs), head.part(batch.targets)))
+            # A class above those that are named has the table's last weight, which is 1.
+            of_classes = self._class_weights[classes.clamp(max=len(self._class_weights) - 1)]
+            weights = of_classes if weights is None else of_classes * by_sample(weights, of_classes)
+        if weights is not None and self._keras.has(Quirk.ZERO_WEIGHTS_DO_NOT_COUNT):
+            return weights / (weights != 0).float().mean()
+        return weights
 
 
-def _heads(settings: Compilation, outputs: Values, targets: Values, device: torch.device) -> list[Head]:
+def _true_classes(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Of several labels in a row, Keras takes the first."""
+    if targets.dim() > 1 and targets.shape == outputs.shape and targets.shape[-1] > 1:
+        return targets.float().argmax(-1)
+    classes = targets.squeeze(-1) if targets.dim() > 1 else targets
+    return classes.float().round().long()
+
+
+def _heads(settings: Compilation, keras: "Keras", outputs: Values, targets: Values, device: torch.device) -> list[Head]:
     names = _output_names(settings, outputs, targets)
     losses = _for_each_output(settings.loss, names, "loss")
     weights = _for_each_output(settings.loss_weights, names, "loss_weights")
@@ -149,7 +187,7 @@ def _heads(settings: Compilation, outputs: Values, targets: Values, device: torc
         if isinstance(loss, nn.Module):  # it may hold class weights
             loss.to(device)
         if loss is not None:
-            heads.append(Head(name, index, loss, 1.0 if weight is None else float(weight), OutputKind.of(loss)))
+            heads.append(Head(name, index, loss, 1.0 if weight is None else float(weight), OutputKind.of(loss, keras)))
     if not heads:
         raise ReproError("No output has a loss. Give one for at least one of them.")
     for head in heads:
@@ -190,6 +228,7 @@ def _for_each_output(given: Any, names: list[str], argument: str) -> list[Any]:
 def _metrics_of(head: Head, heads: list[Head], settings: Compilation, wanted: Collection[str]) -> list[NamedMetric]:
     plain = listed_metrics(_share_of(head, heads, settings.metrics))
     weighted = listed_metrics(_share_of(head, heads, settings.weighted_metrics))
+    weighted = {_weighted_name(name, plain, head.kind.keras): metric for name, metric in weighted.items()}
     unasked = {name for name in BY_NAME if head.prefix + name in wanted}
     if head.kind.task != "other":
         unasked.add("accuracy")
@@ -197,9 +236,14 @@ def _metrics_of(head: Head, heads: list[Head], settings: Compilation, wanted: Co
     found = [NamedMetric(head.prefix + name, metric_named(name), is_unasked=True) for name in sorted(unasked)]
     found += [NamedMetric(head.prefix + name, metric) for name, metric in plain.items()]
     for name, metric in weighted.items():
-        distinct = f"weighted_{name}" if name in plain else name
-        found.append(NamedMetric(head.prefix + distinct, metric, is_weighted=True))
+        found.append(NamedMetric(head.prefix + name, metric, is_weighted=True))
     return found
+
+
+def _weighted_name(name: str, plain: Collection[str], keras: "Keras") -> str:
+    if name not in plain and not keras.has(Quirk.WEIGHTED_METRICS_ALWAYS_HAVE_PREFIX):
+        return name
+    return f"{name}_1" if keras.has(Quirk.WEIGHTED_METRICS_ARE_NUMBERED) else f"weighted_{name}"
 
 
 def _share_of(head: Head, heads: list[Head], metrics: Any) -> Any:
@@ -217,7 +261,9 @@ def listed_metrics(given: Any) -> dict[str, Metric]:
     if isinstance(given, Mapping):
         return {name: _as_metric(metric) for name, metric in given.items()}
     metrics = [_as_metric(metric) for metric in (given if isinstance(given, list | tuple) else [given])]
-    names = [metric.name for metric in metrics]
+    # Under the names that references have, except where two would then be the same.
+    usual = [(known_metric(metric.name) or metric).name for metric in metrics]
+    names = [name if usual.count(name) == 1 else metric.name for name, metric in zip(usual, metrics, strict=True)]
     _check_names(names)
     return dict(zip(names, metrics, strict=True))
 

@@ -1,7 +1,9 @@
 """How a Keras release behaves: its family, and its quirks. This needs no torch, since `repro import` uses it."""
 
+import math
 import re
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
+from functools import cache
 from typing import Literal
 
 from repro.errors import ReproError
@@ -19,22 +21,87 @@ class Family(StrEnum):
         return self in (Family.KERAS_2_15, Family.KERAS_3)
 
 
+class Quirk(Enum):
+    """Something that some releases do, and the newest does not, or does by accident."""
+
+    # Losses
+    ALWAYS_CLIPS = auto()  # no cross-entropy looks behind the activation
+    ACTIVATIONS_HIDE_LOGITS = auto()  # only the usual pair of activation and cross-entropy finds them
+    CLIPS_SOFTMAX_OF_STEPS = auto()  # a softmax of more than two axes is not recognised
+    BINARY_ADDS_EPSILON = auto()  # inside each logarithm, after the clip
+    HINGE_KEEPS_ZERO_LABELS = auto()  # later releases read them as -1
+    # Metrics
+    LOSS_PICKS_ACCURACY = auto()  # a binary cross-entropy makes it binary, whatever the shape
+    ACCURACY_ROUNDS = auto()  # so an output of 1.7 is not the class 1
+    BATCHES_COUNT_EQUALLY_IN_LOSS = auto()
+    BATCHES_COUNT_EQUALLY_IN_OUTPUT_LOSSES = auto()
+    SHORT_BATCH_COUNTS_ONCE_IN_OUTPUT_LOSSES = auto()  # as one sample, since its size is unknown when it is traced
+    OUTPUT_LOSSES_ARE_WEIGHTED = auto()
+    # Weights
+    ZERO_WEIGHTS_DO_NOT_COUNT = auto()  # a weighted sum, also a metric's, is divided by the number of other weights
+    SAMPLE_WEIGHTS_REPLACE_CLASS_WEIGHTS = auto()
+    CLASS_WEIGHTS_IN_VALIDATION_SPLIT = auto()
+    CLASS_WEIGHTS_IN_VALIDATION_DATA = auto()
+    WEIGHTED_METRICS_ALWAYS_HAVE_PREFIX = auto()
+    WEIGHTED_METRICS_ARE_NUMBERED = auto()  # accuracy_1, where others print weighted_accuracy
+    # Callbacks
+    PATIENCE_IS_ONE_LONGER = auto()
+    STOPPING_STARTS_AT_BASELINE = auto()  # as if that were the best so far
+    STOPS_WHILE_IMPROVING = auto()  # with a patience of 0, or short of the baseline
+    STOPS_AFTER_FIRST_EPOCH = auto()
+    STOPPING_RESTORES_ONLY_ON_STOP = auto()
+    STOPPING_REMEMBERS_LAST_FIT = auto()
+    STOPPING_MAXIMISES_ONLY_ACCURACY = auto()  # with mode="auto", as in the next two
+    STOPPING_MAXIMISES_ONLY_ACCURACY_AND_AUC = auto()
+    CALLBACKS_MAXIMISE_ONLY_ACCURACY = auto()  # ReduceLROnPlateau and ModelCheckpoint
+    PLATEAU_IS_ONE_LONGER = auto()
+
+
+# Each span is a first and a last release, in this order: 2.0 to 2.3, tf-1.14 to tf-2.15, and then Keras 3.
+_FAMILIES = {
+    Family.KERAS_2_1: ("2.0", "2.3"),
+    Family.TF_2_0: ("tf-1.14", "tf-2.10"),
+    Family.KERAS_2_15: ("tf-2.11", "tf-2.15"),
+    Family.KERAS_3: ("3.0", "3"),
+}
+_QUIRKS = {
+    Quirk.ALWAYS_CLIPS: [("2.0", "2.2")],
+    Quirk.ACTIVATIONS_HIDE_LOGITS: [("2.0", "tf-2.3")],
+    Quirk.CLIPS_SOFTMAX_OF_STEPS: [("2.3", "tf-2.1")],
+    Quirk.BINARY_ADDS_EPSILON: [("2.3", "tf-2.15")],
+    Quirk.HINGE_KEEPS_ZERO_LABELS: [("2.0", "2.2")],
+    Quirk.LOSS_PICKS_ACCURACY: [("2.0", "tf-2.1")],
+    Quirk.ACCURACY_ROUNDS: [("2.0", "2.3")],
+    Quirk.BATCHES_COUNT_EQUALLY_IN_LOSS: [("3.0", "3.1")],
+    Quirk.BATCHES_COUNT_EQUALLY_IN_OUTPUT_LOSSES: [("2.3", "tf-2.1")],
+    Quirk.SHORT_BATCH_COUNTS_ONCE_IN_OUTPUT_LOSSES: [("3.5", "3")],
+    Quirk.OUTPUT_LOSSES_ARE_WEIGHTED: [("3.5", "3.6")],
+    Quirk.ZERO_WEIGHTS_DO_NOT_COUNT: [("2.0", "2.2")],
+    Quirk.SAMPLE_WEIGHTS_REPLACE_CLASS_WEIGHTS: [("2.0", "2.2")],
+    Quirk.CLASS_WEIGHTS_IN_VALIDATION_SPLIT: [("2.0", "tf-2.1")],
+    Quirk.CLASS_WEIGHTS_IN_VALIDATION_DATA: [("tf-2.0", "tf-2.1")],
+    Quirk.WEIGHTED_METRICS_ALWAYS_HAVE_PREFIX: [("2.0", "2.2")],
+    Quirk.WEIGHTED_METRICS_ARE_NUMBERED: [("2.3", "tf-2.1")],
+    Quirk.PATIENCE_IS_ONE_LONGER: [("2.0", "2.0")],
+    Quirk.STOPPING_STARTS_AT_BASELINE: [("2.0", "tf-2.4")],
+    Quirk.STOPS_WHILE_IMPROVING: [("tf-2.5", "tf-2.11")],
+    Quirk.STOPS_AFTER_FIRST_EPOCH: [("2.0", "tf-2.6")],
+    Quirk.STOPPING_RESTORES_ONLY_ON_STOP: [("2.0", "tf-2.15")],
+    Quirk.STOPPING_REMEMBERS_LAST_FIT: [("3.0", "3.8"), ("3.11", "3.11")],
+    Quirk.STOPPING_MAXIMISES_ONLY_ACCURACY: [("2.0", "tf-2.6")],
+    Quirk.STOPPING_MAXIMISES_ONLY_ACCURACY_AND_AUC: [("tf-2.7", "tf-2.15")],
+    Quirk.CALLBACKS_MAXIMISE_ONLY_ACCURACY: [("2.0", "3.10")],
+    Quirk.PLATEAU_IS_ONE_LONGER: [("2.0", "2.0")],
+}
+
+
 def family_of(release: str) -> Family:
-    match _parse(release):
-        case (False, 2, 1, patch) if patch is None or patch >= 3:
-            return Family.KERAS_2_1
-        case (False, 2, 2, _):
-            return Family.KERAS_2_1
-        case (tensorflow, 2, int(minor), _) if minor <= 10 and (tensorflow or minor >= 4):
-            return Family.TF_2_0
-        case (tensorflow, 2, int(minor), _) if minor >= 11:
-            return Family.KERAS_3 if tensorflow and minor >= 16 else Family.KERAS_2_15
-        case (False, 3, _, _):
-            return Family.KERAS_3
-    raise ReproError(
-        f"The behaviour of Keras {release!r} is not known. Name one of '2.1' to '2.2', 'tf-2.0' to 'tf-2.15', "
-        "'2.4' to '2.15', or '3' and its minor releases."
-    )
+    return next(family for family, span in _FAMILIES.items() if _lies_within(release, *span))
+
+
+@cache
+def quirks_of(release: str) -> frozenset[Quirk]:
+    return frozenset(quirk for quirk, spans in _QUIRKS.items() if any(_lies_within(release, *span) for span in spans))
 
 
 def possible_readings(release: str) -> set[Reading]:
@@ -67,6 +134,30 @@ def default_shuffle(release: str, seed: int) -> Literal[True, "once"]:
 def epoch_crosses_passes(release: str) -> bool:
     """Whether an epoch of `steps_per_epoch` goes on into the next pass when the data runs out. Keras 3 ends it."""
     return family_of(release) is not Family.KERAS_3
+
+
+def _lies_within(release: str, first: str, last: str) -> bool:
+    return _place(first) <= _place(release) <= _place(last)
+
+
+@cache
+def _place(release: str) -> tuple[int, float]:
+    """Sorts releases by their age. One that leaves the minor number of Keras 3 open is the newest."""
+    match _parse(release):
+        case (False, 2, int(minor), _) if minor <= 3:
+            return 0, minor
+        case (True, 1, int(minor), _) if 14 <= minor <= 15:
+            return 1, minor
+        case (True, 2, int(minor), _) if minor >= 16:
+            return 3, math.inf
+        case (_, 2, int(minor), _):  # from 2.4 on, Keras is tf.keras; tf-keras goes on as 2.15 was
+            return 2, min(minor, 15)
+        case (False, 3, minor, _):
+            return 3, math.inf if minor is None else minor
+    raise ReproError(
+        f"The behaviour of Keras {release!r} is not known. Name one of '2.0' to '2.15', 'tf-1.14' to 'tf-2.15', "
+        "or '3' and its minor releases."
+    )
 
 
 def _parse(release: str) -> tuple[bool, int | None, int | None, int | None]:

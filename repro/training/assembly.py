@@ -19,7 +19,7 @@ from repro.keras.interface import Keras
 from repro.keras.layer_rules import LayerRules
 from repro.keras.objective import Objective
 from repro.keras.optimizers import learning_rate_of, set_learning_rate
-from repro.keras.releases import default_shuffle, epoch_crosses_passes
+from repro.keras.releases import Quirk, default_shuffle, epoch_crosses_passes
 from repro.measurements import Hyperparameters
 from repro.training.labels import check_labels
 from repro.training.network import Network
@@ -61,7 +61,7 @@ class Assembly:
         self.network = Network(_model(fit, previous), self.example.inputs, data.scale, self.batch_size)
         self.rules = LayerRules(self.model, self.keras, fit.frozen)
         example_outputs = self.network.predict(self.example.inputs)
-        self.objective = Objective(fit.compilation, example_outputs, self.example, conditions.metrics)
+        self.objective = Objective(fit.compilation, self.keras, example_outputs, self.example, conditions.metrics)
         self.optimizer = _optimizer(fit, self.model, previous, conditions.lr)
         self.step = Step(fit, self.network, self.objective, self.rules, self.optimizer, self.example)
 
@@ -105,18 +105,26 @@ class Assembly:
                 raise
 
     @torch.no_grad()
-    def evaluate(self, source: Source, batch_size: int | None = None) -> Tally:
+    def evaluate(self, source: Source, batch_size: int | None = None, *, validates: bool = False) -> Tally:
+        """As Keras's `evaluate`, or as the validation after an epoch."""
         steps = self.fit.validation_steps if source is self.data.val else None
         if batch_size is None:
             may_grow = steps is None and self.objective.allows_other_batch_sizes
             batch_size = self.network.evaluation_batch_size if may_grow else self.batch_size
         self.model.eval()
         tally = Tally(self.objective)
+        as_in_training = validates and self._validation_weighs_classes()
         for stretch in Feed(source, batch_size, steps=steps).epoch():
             samples = stretch.samples
             batches = batches_of(samples.tensors(), stretch.batch_size)
-            tally.add(stretch, torch.stack([self.step.measure(samples.filled_with(batch)) for batch in batches]))
+            rows = [self.step.measure(samples.filled_with(batch), as_in_training) for batch in batches]
+            tally.add(stretch, torch.stack(rows))
         return tally
+
+    def _validation_weighs_classes(self) -> bool:
+        if self.fit.validation_split:
+            return self.keras.has(Quirk.CLASS_WEIGHTS_IN_VALIDATION_SPLIT)
+        return self.keras.has(Quirk.CLASS_WEIGHTS_IN_VALIDATION_DATA)
 
 
 def _require_same_shapes(training: Batch, other: Batch, split: str) -> None:

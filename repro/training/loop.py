@@ -11,7 +11,7 @@ from repro.data.sources import Stretch
 from repro.data.splits import Splits
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
-from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, acts_on_batches
+from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, ModelCheckpoint, acts_on_batches
 from repro.measurements import CompileMode, FitMeasurements
 from repro.training.assembly import Assembly, Conditions
 from repro.training.fresh_start import restored_afterwards
@@ -87,7 +87,8 @@ class _Loop:
             tally, logs = self._run_epoch(epoch)
             if self._is_stopped():
                 break
-        for callback in self._callbacks:
+        # The source loads its checkpoint after the fit, and so after early stopping has restored other weights.
+        for callback in sorted(self._callbacks, key=lambda callback: isinstance(callback, ModelCheckpoint)):
             callback.on_train_end(logs)
         measured = self._recorder.after_training()
         measured.path = self._stepper.path

@@ -63,6 +63,7 @@ def _draw_classifier(pictures: Pictures, assembly: Assembly) -> None:
     predicted, true = (classes.flatten().long().cpu() for classes in kind.classes(outputs, targets))
     if len(true) != len(inputs) or true.min() < 0 or true.max() >= count:
         return  # not one class for each sample
+    predicted = predicted.clamp(0, count - 1)  # old releases round an output, however large it is
     names = data.classes if len(data.classes) == count else range(count)
     pictures.classes = [str(name) for name in names]
     if count <= MOST_CLASSES and source.is_in_memory:

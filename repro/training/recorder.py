@@ -130,7 +130,7 @@ class Recorder:
             measured.running_at = tally.samples_seen()[kept].tolist()
 
     def _evaluate(self, split: str, source: Source) -> Tally:
-        tally = self._assembly.evaluate(source)
+        tally = self._assembly.evaluate(source, validates=split == "val")
         self._note_rows(split, tally)
         return tally
 
@@ -152,8 +152,8 @@ class Recorder:
     def _note_test(self, test: Source) -> None:
         measured = self._measured
         figures = [figure for figure in self._figures.get(None, ()) if figure.key.held_out]
-        # A callback may have brought back earlier weights.
-        if test is not self._data.val or self._fit.callbacks:
+        # A callback may have brought back earlier weights, and some releases weigh classes in validation.
+        if test is not self._data.val or self._fit.callbacks or self._fit.class_weight:
             metrics = self._evaluate("test", test).latest()
         elif figures:
             metrics = {name: measured.curves[f"val_{name}"][-1] for name in self._names}

@@ -14,7 +14,7 @@ MOST_VALUES_WAITING = 2**18  # rows wait on their device, since fetching them ma
 
 
 class Tally:
-    """Each batch counts by its size."""
+    """Each batch counts by its size, unless the objective says otherwise."""
 
     def __init__(self, objective: Objective) -> None:
         self.names = objective.names
@@ -23,7 +23,7 @@ class Tally:
         self._waiting: list[Tensor] = []
         self._waiting_values = 0
         self._added_steps = 0
-        self._added_samples = 0
+        self._added_weights: NDArray[np.int64] | int = 0
         self._sums: Array | float = 0.0
         self._of_batches: list[Array] = []
         self._running: list[Array] = []
@@ -70,15 +70,17 @@ class Tally:
         if not self._waiting:
             return
         rows = torch.cat(self._waiting).cpu().numpy().astype(np.float64)
-        sizes = np.array(self._sizes[self._added_steps :])[:, None]
+        sizes = np.array(self._sizes[self._added_steps :])
+        weights = self._objective.batch_weights(sizes, self._sizes[0], rows.shape[1])
+        weights_so_far = self._added_weights + np.cumsum(weights, axis=0)
         with np.errstate(all="ignore"):  # a diverged run is a finding, not a fault
-            sums = self._sums + np.cumsum(rows * sizes, axis=0)
-            means = sums / (self._added_samples + np.cumsum(sizes, axis=0))
+            sums = self._sums + np.cumsum(rows * weights, axis=0)
+            means = sums / weights_so_far
         results = self._objective.results(torch.from_numpy(np.concatenate([rows, means]))).numpy()
         self._of_batches.append(results[: len(rows)])
         self._running.append(results[len(rows) :])
         self._sums = sums[-1]
         self._added_steps += len(rows)
-        self._added_samples += int(sizes.sum())
+        self._added_weights = weights_so_far[-1]
         self._waiting.clear()
         self._waiting_values = 0
