@@ -18,6 +18,15 @@ from repro.keras.callbacks import Callback
 from repro.keras.metric_names import usual_name
 
 RECORDS = {file.stem: json.loads(file.read_text()) for file in sorted((DATA / "fits").glob("*.json"))}
+# What is not followed. docs/metrics.md lists these too.
+GAPS = [
+    ("steps of dataset", ["tf-1.15", "tf-2.0", "tf-2.8", "2.15"], "the fit ends when a finite data set runs out"),
+    ("steps of (arrays|dataset)", ["3.1"], "the fit goes wrong when the data runs out"),
+    ("steps of arrays", ["tf-2.0"], "the validation loss is divided by the skipped rows too"),
+    ("steps of arrays", ["tf-1.15"], "arrays are cut into other batches"),
+    ("multi-label sigmoid 30", ["2.2", "tf-2.8", "2.15"], "it depends on the last bit of a sigmoid near 1"),
+    ("continued|compiled again", ["2.2", "2.3"], "on TensorFlow 1.15, Adam's first steps are a few percent off"),
+]
 
 
 def recorded(part):
@@ -29,11 +38,9 @@ def recorded(part):
 
 
 def gap(release, name):
-    """What docs/metrics.md lists as not followed."""
-    if name.endswith("steps of dataset") and not release.startswith("3"):
-        return pytest.mark.xfail(reason="Keras 2 ends the fit when a finite data set runs out", strict=True)
-    if name.endswith("steps of arrays") and release == "tf-2.0":
-        return pytest.mark.xfail(reason="it divides the validation loss by the rows that it skipped too", strict=True)
+    for pattern, releases, reason in GAPS:
+        if re.search(pattern, name) and release in releases:
+            return pytest.mark.xfail(reason=reason, strict=True)
     return ()
 
 
@@ -61,7 +68,7 @@ def metrics_of(keras, given):
 
 
 def by_output(case, values):
-    return dict(zip([name for name, _, _ in case["outputs"]], values)) if isinstance(values, list) else values
+    return dict(zip([name for name, _, _ in case["outputs"]], values, strict=True)) if isinstance(values, list) else values
 
 
 def data_of(case):
@@ -70,14 +77,14 @@ def data_of(case):
         loader = DataLoader(TensorDataset(*map(torch.tensor, rows)), case["batch_size"])
         return Data(loader, validation=loader)
     if case.get("form") == "generator":
-        batches = list(zip(*(np.split(part, ROWS // case["batch_size"]) for part in rows)))
+        batches = list(zip(*(np.split(part, ROWS // case["batch_size"]) for part in rows), strict=True))
         return Data(lambda: itertools.cycle(batches), validation=lambda: itertools.repeat(rows))
     return Data(rows, validation=rows if "form" in case or "validates" in case else None)
 
 
 def fits_of(keras, case):
     given = case["loss"] if isinstance(case["loss"], list) else [case["loss"]]
-    losses = [loss_of(keras, loss, last) for loss, (_, _, last) in zip(given, case["outputs"])]
+    losses = [loss_of(keras, loss, last) for loss, (_, _, last) in zip(given, case["outputs"], strict=True)]
     same = {name: case[name] for name in case.keys() & Fit.__dataclass_fields__.keys()}
     arguments = {"epochs": 2, "batch_size": ROWS, "shuffle": False, **same}
     arguments |= {

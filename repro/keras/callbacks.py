@@ -260,7 +260,7 @@ class ReduceLROnPlateau(_Monitor):
             if rate > self.min_lr:
                 set_learning_rate(self.optimizer, max(rate * self.factor, self.min_lr), group)
         self._cooldown_left = self.cooldown
-        self._wait = 0
+        self._wait = 1 if self.keras.has(Quirk.PLATEAU_IS_ONE_LONGER) else 0
 
 
 class ModelCheckpoint(_Monitor):

@@ -167,6 +167,8 @@ class Loss:
         if self.name in ("hinge", "squared_hinge") and not self.keras.has(Quirk.HINGE_KEEPS_ZERO_LABELS):
             are_binary = ((targets == 0) | (targets == 1)).all()
             targets = torch.where(are_binary, 2 * targets - 1, targets)
+        if self.name == "cosine_similarity" and self.keras.has(Quirk.COSINE_LOSS_IS_POSITIVE):
+            targets = -targets
         return _reduced(_FORMULAS[self.name](predictions, targets), reduction)
 
     def _binary(self, outputs: Tensor, targets: Tensor, reduction: str) -> Tensor:
@@ -177,7 +179,8 @@ class Loss:
         clipped = _clip(self._activated(outputs))
         if not self.keras.has(Quirk.BINARY_ADDS_EPSILON):
             return F.binary_cross_entropy_with_logits(clipped.logit(), targets, reduction=reduction)
-        return _reduced(-targets * (clipped + EPSILON).log() - (1 - targets) * (1 - clipped + EPSILON).log(), reduction)
+        rest = (1 + EPSILON) - clipped if self.keras.has(Quirk.BINARY_FOLDS_CONSTANTS) else 1 - clipped + EPSILON
+        return _reduced(-targets * (clipped + EPSILON).log() - (1 - targets) * rest.log(), reduction)
 
     def _categorical(self, outputs: Tensor, targets: Tensor, reduction: str) -> Tensor:
         rows = outputs.flatten(0, -2)

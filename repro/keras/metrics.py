@@ -15,6 +15,7 @@ from repro.errors import ReproError, unknown
 from repro.keras.losses import EPSILON, LOSS_NAMES, Loss, by_sample, shaped_like
 from repro.keras.metric_names import known_metric
 from repro.keras.outputs import OutputKind, categorical_classes
+from repro.keras.releases import Quirk
 
 Score = Callable[[Tensor, Tensor], Tensor]  # of (outputs, targets): one value for each sample, or their mean
 
@@ -133,8 +134,8 @@ class OfLoss(Mean):
         activation = "softmax" if kind.left_out == "exp" else kind.left_out
         loss = Loss(kind.keras, self._loss, activation=activation)
         values = loss(*kind.channels_last(outputs, targets), reduction="none")
-        # Only as a loss is the similarity negated.
-        return _mean(-values if loss.name == "cosine_similarity" else values, weights)
+        is_negated = loss.name == "cosine_similarity" and not kind.keras.has(Quirk.COSINE_LOSS_IS_POSITIVE)
+        return _mean(-values if is_negated else values, weights)
 
 
 class MeanAbsoluteError(Mean):

@@ -29,6 +29,8 @@ class Quirk(Enum):
     ACTIVATIONS_HIDE_LOGITS = auto()  # only the usual pair of activation and cross-entropy finds them
     CLIPS_SOFTMAX_OF_STEPS = auto()  # a softmax of more than two axes is not recognised
     BINARY_ADDS_EPSILON = auto()  # inside each logarithm, after the clip
+    BINARY_FOLDS_CONSTANTS = auto()  # TensorFlow turns 1 - p + epsilon into (1 + epsilon) - p, which rounds otherwise
+    COSINE_LOSS_IS_POSITIVE = auto()
     HINGE_KEEPS_ZERO_LABELS = auto()  # later releases read them as -1
     # Metrics
     LOSS_PICKS_ACCURACY = auto()  # a binary cross-entropy makes it binary, whatever the shape
@@ -54,7 +56,7 @@ class Quirk(Enum):
     STOPPING_MAXIMISES_ONLY_ACCURACY = auto()  # with mode="auto", as in the next two
     STOPPING_MAXIMISES_ONLY_ACCURACY_AND_AUC = auto()
     CALLBACKS_MAXIMISE_ONLY_ACCURACY = auto()  # ReduceLROnPlateau and ModelCheckpoint
-    PLATEAU_IS_ONE_LONGER = auto()
+    PLATEAU_IS_ONE_LONGER = auto()  # after an improvement, and not after a reduction
 
 
 # Each span is a first and a last release, in this order: 2.0 to 2.3, tf-1.14 to tf-2.15, and then Keras 3.
@@ -69,25 +71,27 @@ _QUIRKS = {
     Quirk.ACTIVATIONS_HIDE_LOGITS: [("2.0", "tf-2.3")],
     Quirk.CLIPS_SOFTMAX_OF_STEPS: [("2.3", "tf-2.1")],
     Quirk.BINARY_ADDS_EPSILON: [("2.3", "tf-2.15")],
+    Quirk.BINARY_FOLDS_CONSTANTS: [("tf-2.2", "tf-2.15")],
+    Quirk.COSINE_LOSS_IS_POSITIVE: [("tf-1.14", "tf-1.15")],
     Quirk.HINGE_KEEPS_ZERO_LABELS: [("2.0", "2.2")],
     Quirk.LOSS_PICKS_ACCURACY: [("2.0", "tf-2.1")],
     Quirk.ACCURACY_ROUNDS: [("2.0", "2.3")],
     Quirk.BATCHES_COUNT_EQUALLY_IN_LOSS: [("3.0", "3.1")],
-    Quirk.BATCHES_COUNT_EQUALLY_IN_OUTPUT_LOSSES: [("2.3", "tf-2.1")],
-    Quirk.SHORT_BATCH_COUNTS_ONCE_IN_OUTPUT_LOSSES: [("3.5", "3")],
+    Quirk.BATCHES_COUNT_EQUALLY_IN_OUTPUT_LOSSES: [("2.3", "tf-2.1"), ("3.5", "3.15")],
+    Quirk.SHORT_BATCH_COUNTS_ONCE_IN_OUTPUT_LOSSES: [("3.16", "3")],
     Quirk.OUTPUT_LOSSES_ARE_WEIGHTED: [("3.5", "3.6")],
     Quirk.ZERO_WEIGHTS_DO_NOT_COUNT: [("2.0", "2.2")],
     Quirk.SAMPLE_WEIGHTS_REPLACE_CLASS_WEIGHTS: [("2.0", "2.2")],
     Quirk.CLASS_WEIGHTS_IN_VALIDATION_SPLIT: [("2.0", "tf-2.1")],
     Quirk.CLASS_WEIGHTS_IN_VALIDATION_DATA: [("tf-2.0", "tf-2.1")],
-    Quirk.WEIGHTED_METRICS_ALWAYS_HAVE_PREFIX: [("2.0", "2.2")],
-    Quirk.WEIGHTED_METRICS_ARE_NUMBERED: [("2.3", "tf-2.1")],
+    Quirk.WEIGHTED_METRICS_ALWAYS_HAVE_PREFIX: [("2.0", "2.2"), ("tf-1.14", "tf-1.15")],
+    Quirk.WEIGHTED_METRICS_ARE_NUMBERED: [("2.3", "2.3"), ("tf-2.0", "tf-2.1")],
     Quirk.PATIENCE_IS_ONE_LONGER: [("2.0", "2.0")],
     Quirk.STOPPING_STARTS_AT_BASELINE: [("2.0", "tf-2.4")],
     Quirk.STOPS_WHILE_IMPROVING: [("tf-2.5", "tf-2.11")],
     Quirk.STOPS_AFTER_FIRST_EPOCH: [("2.0", "tf-2.6")],
     Quirk.STOPPING_RESTORES_ONLY_ON_STOP: [("2.0", "tf-2.15")],
-    Quirk.STOPPING_REMEMBERS_LAST_FIT: [("3.0", "3.8"), ("3.11", "3.11")],
+    Quirk.STOPPING_REMEMBERS_LAST_FIT: [("3.0", "3.6"), ("3.11", "3.14")],
     Quirk.STOPPING_MAXIMISES_ONLY_ACCURACY: [("2.0", "tf-2.6")],
     Quirk.STOPPING_MAXIMISES_ONLY_ACCURACY_AND_AUC: [("tf-2.7", "tf-2.15")],
     Quirk.CALLBACKS_MAXIMISE_ONLY_ACCURACY: [("2.0", "3.10")],
