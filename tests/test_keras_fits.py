@@ -68,7 +68,9 @@ def metrics_of(keras, given):
 
 
 def by_output(case, values):
-    return dict(zip([name for name, _, _ in case["outputs"]], values, strict=True)) if isinstance(values, list) else values
+    return (
+        dict(zip([name for name, _, _ in case["outputs"]], values, strict=True)) if isinstance(values, list) else values
+    )
 
 
 def data_of(case):
