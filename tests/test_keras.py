@@ -133,7 +133,7 @@ def test_releases_map_to_their_family(release, family):
     assert Keras(release).family == family
 
 
-@pytest.mark.parametrize("release", ["1.2", "2", "tf-1.8", "4", "latest"])
+@pytest.mark.parametrize("release", ["1.2", "2", "2.1.2", "tf-1.8", "4", "latest"])
 def test_unknown_releases_are_refused(release):
     with pytest.raises(ReproError, match="not known"):
         Keras(release)

@@ -5,7 +5,7 @@ import torch
 from builder import STILL, X, Y, curves, fit, keras, outcome
 from torch import nn
 
-from repro import Data, ReproError
+from repro import Data, Keras, ReproError
 
 callbacks, metrics = keras.callbacks, keras.metrics
 
@@ -62,6 +62,7 @@ def test_classes_on_another_axis_get_the_remedy():
         (lambda: keras.loss("mae", delta=2), "no delta"),
         (lambda: keras.loss("mse", activation="relu"), "Keep any other in the model"),
         (lambda: keras.loss("accuracy"), "Unknown loss"),
+        (lambda: Keras("2.3").batch_norm(4), "moving averages"),
         (lambda: metrics.Precision([0.3, 0.5]), "one threshold"),
         (lambda: metrics.AUC(curve="lift"), "ROC"),
         (lambda: callbacks.EarlyStopping(mode="maximum"), "Did you mean 'max'"),
@@ -72,6 +73,10 @@ def test_classes_on_another_axis_get_the_remedy():
 def test_a_setting_that_would_be_lost_is_refused(make, message):
     with pytest.raises(ReproError, match=message):
         make()
+
+
+def test_keras_2_0_has_a_smaller_epsilon():
+    assert [Keras(release).optimizer("adam").settings["epsilon"] for release in ("2.0", "2.1")] == [1e-8, 1e-7]
 
 
 def test_a_monitor_is_found_in_any_spelling():

@@ -62,6 +62,8 @@ class Keras:
     def optimizer(self, name: str, **settings: Any) -> optimizers.Optimizer:
         """The optimiser with this release's defaults. The rate may be a function of the step, counted from 0."""
         defaults = optimizers.defaults(name.lower(), self.family)
+        if "epsilon" in defaults and self.has(Quirk.EPSILON_IS_SMALLER):
+            defaults["epsilon"] = 1e-8
         if "learning_rate" in settings:
             settings["lr"] = settings.pop("learning_rate")
         for setting in settings.keys() - defaults.keys():
@@ -70,7 +72,13 @@ class Keras:
 
     def batch_norm(self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3) -> nn.Module:
         """BatchNormalization, with `momentum` in Keras's sense: the weight of the old average."""
-        return layers.BatchNorm(channels, momentum, epsilon, self.family)
+        if self.has(Quirk.UNKNOWN_MOVING_AVERAGES):
+            raise ReproError(
+                f"The moving averages of Keras {self.release} are not known. "
+                'Keras("tf-1.15").batch_norm trains alike, and may evaluate a little differently.'
+            )
+        family = Family.KERAS_3 if self.has(Quirk.PLAIN_MOVING_AVERAGES) else self.family
+        return layers.BatchNorm(channels, momentum, epsilon, family)
 
     def same(self, layer: nn.Module) -> nn.Module:
         """A convolution or pooling with `padding="same"`, at any stride."""

@@ -24,6 +24,10 @@ class Family(StrEnum):
 class Quirk(Enum):
     """Something that some releases do, and the newest does not, or does by accident."""
 
+    # Layers and optimisers
+    EPSILON_IS_SMALLER = auto()  # 1e-8
+    PLAIN_MOVING_AVERAGES = auto()  # as in Keras 3, unlike the rest of its family
+    UNKNOWN_MOVING_AVERAGES = auto()
     # Losses
     ALWAYS_CLIPS = auto()  # no cross-entropy looks behind the activation
     ACTIVATIONS_HIDE_LOGITS = auto()  # only the usual pair of activation and cross-entropy finds them
@@ -67,6 +71,9 @@ _FAMILIES = {
     Family.KERAS_3: ("3.0", "3"),
 }
 _QUIRKS = {
+    Quirk.EPSILON_IS_SMALLER: [("2.0", "2.0")],
+    Quirk.PLAIN_MOVING_AVERAGES: [("2.0", "2.0")],
+    Quirk.UNKNOWN_MOVING_AVERAGES: [("2.3", "2.3")],
     Quirk.ALWAYS_CLIPS: [("2.0", "2.2")],
     Quirk.ACTIVATIONS_HIDE_LOGITS: [("2.0", "tf-2.3")],
     Quirk.CLIPS_SOFTMAX_OF_STEPS: [("2.3", "tf-2.1")],
@@ -148,6 +155,8 @@ def _lies_within(release: str, first: str, last: str) -> bool:
 def _place(release: str) -> tuple[int, float]:
     """Sorts releases by their age. One that leaves the minor number of Keras 3 open is the newest."""
     match _parse(release):
+        case (False, 2, 1, 0 | 1 | 2):  # they are partly like 2.0, and partly like 2.1.3
+            pass
         case (False, 2, int(minor), _) if minor <= 3:
             return 0, minor
         case (True, 1, int(minor), _) if 14 <= minor <= 15:
@@ -159,7 +168,7 @@ def _place(release: str) -> tuple[int, float]:
         case (False, 3, minor, _):
             return 3, math.inf if minor is None else minor
     raise ReproError(
-        f"The behaviour of Keras {release!r} is not known. Name one of '2.0' to '2.15', 'tf-1.14' to 'tf-2.15', "
+        f"The behaviour of Keras {release!r} is not known. Name one of '2.0', '2.1.3' to '2.15', 'tf-1.14' to 'tf-2.15', "
         "or '3' and its minor releases."
     )
 
