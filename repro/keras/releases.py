@@ -168,8 +168,8 @@ def _place(release: str) -> tuple[int, float]:
         case (False, 3, minor, _):
             return 3, math.inf if minor is None else minor
     raise ReproError(
-        f"The behaviour of Keras {release!r} is not known. Name one of '2.0', '2.1.3' to '2.15', 'tf-1.14' to 'tf-2.15', "
-        "or '3' and its minor releases."
+        f"The behaviour of Keras {release!r} is not known. Name one of '2.0', '2.1.3' to '2.15', "
+        "'tf-1.14' to 'tf-2.15', or '3' and its minor releases."
     )
 
 
