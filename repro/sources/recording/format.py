@@ -46,6 +46,7 @@ class Weight(Struct, frozen=True, omit_defaults=True):
     initial: Distribution | None = None  # None if an earlier fit has trained it
     gradient: Array | None = None  # a sample, in the first step
     change: Array | None = None  # a sample of what all the steps added to it
+    values: Array | None = None  # all of its own values, if it kept them
 
 
 class RecordedLayer(Struct, frozen=True, omit_defaults=True):

@@ -1,0 +1,164 @@
+"""Turn one call of `fit` into a `RecordedFit`, and leave the model as it was."""
+
+import math
+from typing import Any, Container, Dict, List, Optional, Tuple
+
+from . import components, data, probes
+from .data import Split
+from .graphs import GraphTaps
+from .layers import Leaf, leaves_of
+from .library import Library, arguments_of, flattened, wrap
+from .noise import Noise
+from .optimizers import Optimizers, rate_in
+from .probes import NDArray
+from .report import Document, Refusal, config_of, stored
+from .steps import Trial, first_batch_eagerly
+from .weights import Origins
+
+SAME_LOSS = 1e-3  # far above the rounding by which an eager pass and a traced one differ
+
+
+class Capture:
+    """Make it before the source runs, since it has to see weights, optimisers and graphs being made."""
+
+    def __init__(self, library: Library) -> None:
+        self.origins = Origins(library)
+        self._library = library
+        self._optimizers = Optimizers(library)
+        self._noise = Noise(library)
+        self._first_batch = GraphTaps(library).first_batch if library.builds_graphs else first_batch_eagerly
+        self._compiled: Dict[int, Tuple[Any, Dict[str, Any]]] = {}
+        wrap(library.keras.Model, "compile", self._compile)
+
+    def _compile(self, real: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        self._compiled[id(model)] = model, arguments_of(real, (model, *args), kwargs)
+        return real(model, *args, **kwargs)
+
+    def build(self, model: Any, train: Split) -> None:
+        """A model that was not told the shape of its inputs makes its weights when it first sees data."""
+        if self._library.builds_graphs or (model.built and all(layer.built for layer in model.layers)):
+            return
+        if type(model).call is not self._library.keras.Model.call:
+            inputs = data.taken(train.read[0], slice(train.batch_size or 1))
+            model(data.as_tensors(self._library, inputs))
+
+    def record(
+        self, model: Any, call: Dict[str, Any], train: Split, validation: Optional[Split], trained: Container[int]
+    ) -> Document:
+        """`trained` has the ids of the variables that an earlier fit has trained."""
+        if id(model) not in self._compiled or getattr(model, "optimizer", None) is None:
+            raise Refusal("its model was not compiled with one optimiser")
+        compiled = self._compiled[id(model)][1]
+        leaves = leaves_of(self._library, model)
+        variables = [variable for leaf in leaves for variable in leaf.variables]
+        layers = _describe_layers(leaves)
+        own_values = self._library.values(variables)
+        weights = [
+            self.origins.describe(variable, values, id(variable) in trained)
+            for variable, values in zip(variables, own_values)
+        ]
+        try:
+            with self._noise.switched_off(model):
+                steps = self._steps(model, leaves, weights, _probe_values(weights, own_values), train, call)
+        finally:
+            self._library.assign(variables, own_values)
+
+        epochs = range(int(call.get("initial_epoch", 0)), int(call.get("epochs", 1)))
+        optimizer = self._optimizers.describe(model.optimizer, len(epochs) * (train.steps or 0))
+        rate = rate_in(optimizer["config"])
+        callbacks = flattened(call.get("callbacks"))
+        return {
+            "epochs": epochs.stop,
+            "initial_epoch": epochs.start,
+            "batch_size": train.batch_size,
+            "steps_per_epoch": train.steps,
+            "validation_steps": int(call["validation_steps"]) if call.get("validation_steps") else None,
+            "shuffles": train.shuffles,
+            "class_weight": _class_weight(call),
+            "callbacks": components.describe_callbacks(callbacks),
+            "epoch_rates": components.epoch_rates(callbacks, rate, epochs),
+            "losses": components.describe_losses(model, compiled),
+            "loss_weights": components.describe_loss_weights(model, compiled),
+            "metrics": components.describe_metrics(model, compiled),
+            "optimizer": optimizer,
+            "layers": layers,
+            "weights": weights,
+            "steps": steps,
+            "train": data.describe_split(train),
+            "validation": data.describe_split(validation, train) if validation else None,
+        }
+
+    def _steps(
+        self,
+        model: Any,
+        leaves: List[Leaf],
+        weights: List[Document],
+        start: List[NDArray],
+        train: Split,
+        call: Dict[str, Any],
+    ) -> Document:
+        """Also adds to `weights` what the steps show of each."""
+
+        def trial_of(size: int) -> Trial:
+            rows = data.rows_for_steps(train.read, size)
+            return Trial(self._library, model, leaves, start, rows, _class_weight(call))
+
+        available = data.row_count(train.read)
+        whole_batch = min(train.batch_size or probes.MOST_ROWS_IN_A_STEP, available)
+        trial = trial_of(min(max(whole_batch, 2), probes.MOST_ROWS_IN_A_STEP, available))
+        try:
+            first = self._first_batch(trial)
+        except Exception:
+            if trial.size == whole_batch:
+                raise
+            trial = trial_of(whole_batch)  # the size is built into some models, such as stateful ones
+            first = self._first_batch(trial)
+        losses, metrics, changes = trial.take_steps()
+        if not all(map(math.isfinite, losses[:1])):
+            raise Refusal(f"its loss is {losses[0]} on the first batch. Look for missing values in its data")
+        if not math.isclose(first.loss, losses[0], rel_tol=SAME_LOSS, abs_tol=1e-12):
+            raise Refusal("its model draws random numbers other than for dropout or from a normal distribution")
+
+        for weight, variable, change in zip(weights, trial.variables, changes):
+            gradient = first.gradients.get(id(variable))
+            weight["trainable"] = id(variable) in first.gradients
+            weight["gradient"] = None if gradient is None else stored(probes.sample_of(gradient))
+            weight["change"] = stored(probes.sample_of(change))
+        inputs, targets, sample_weights = trial.rows
+        return {
+            "batch_size": trial.size,
+            "inputs": data.by_name(inputs, data.input_names(model), "input"),
+            "targets": data.by_name(targets, data.output_names(model), "output"),
+            "sample_weights": data.by_name(sample_weights, data.output_names(model), "output"),
+            "taps": first.taps,
+            "penalty": first.penalty,
+            "evaluation": first.evaluation,
+            "losses": losses,
+            "metrics": metrics,
+        }
+
+
+def _class_weight(call: Dict[str, Any]) -> Optional[Dict[int, float]]:
+    given = call.get("class_weight")
+    if not isinstance(given, dict) or not given:  # the old releases that took an array ignored it
+        return None
+    return {int(label): float(weight) for label, weight in given.items()}
+
+
+def _probe_values(weights: List[Document], own_values: List[NDArray]) -> List[NDArray]:
+    return [
+        probes.probe_weight(index, values.shape, *weight["probe"]).astype(values.dtype) if weight["probe"] else values
+        for index, (weight, values) in enumerate(zip(weights, own_values))
+    ]
+
+
+def _describe_layers(leaves: List[Leaf]) -> List[Document]:
+    layers = []
+    first = 0
+    for layer, variables in leaves:
+        indices = list(range(first, first + len(variables)))
+        layers.append(
+            {"name": layer.name, "kind": type(layer).__name__, "config": config_of(layer), "weights": indices}
+        )
+        first += len(variables)
+    return layers

@@ -1,0 +1,138 @@
+"""The losses, metrics and callbacks of a fit."""
+
+import inspect
+from typing import Any, Dict, List, Tuple
+
+from .data import output_names
+from .library import flattened, is_from_keras
+from .report import Document, config_of, name_of, plain
+
+_ONLY_REPORTING = (
+    "TensorBoard",
+    "CSVLogger",
+    "History",
+    "ProgbarLogger",
+    "BaseLogger",
+    "RemoteMonitor",
+    "BackupAndRestore",
+    "TqdmCallback",
+)
+_CALLBACK_SETTINGS = {
+    "EarlyStopping": (
+        "monitor",
+        "min_delta",
+        "patience",
+        "mode",
+        "baseline",
+        "restore_best_weights",
+        "start_from_epoch",
+    ),
+    "ReduceLROnPlateau": ("monitor", "factor", "patience", "mode", "min_delta", "cooldown", "min_lr"),
+    "ModelCheckpoint": ("monitor", "mode", "save_best_only", "save_weights_only"),
+}
+# A callback of the source's own steers the fit if its code has any of these names.
+_STEERING = {
+    "stop_training",
+    "optimizer",
+    "set_value",
+    "assign",
+    "set_weights",
+    "load_weights",
+    "trainable",
+    "reset_states",
+    "reset_state",
+}
+
+
+def describe_losses(model: Any, compiled: Dict[str, Any]) -> List[Document]:
+    return [_component(loss, output) for output, loss in _by_output(model, compiled.get("loss"))]
+
+
+def describe_loss_weights(model: Any, compiled: Dict[str, Any]) -> List[float]:
+    weights = compiled.get("loss_weights")
+    if isinstance(weights, dict):
+        return [float(plain(weights.get(output, 1.0))) for output, _ in _by_output(model, compiled.get("loss"))]
+    return [float(plain(weight)) for weight in flattened(weights)]
+
+
+def describe_metrics(model: Any, compiled: Dict[str, Any]) -> List[Document]:
+    found = []
+    for argument in ("metrics", "weighted_metrics"):
+        given = compiled.get(argument) or []
+        is_by_output = isinstance(given, dict) or any(isinstance(item, (list, tuple)) for item in flattened_once(given))
+        for output, metrics in _by_output(model, given) if is_by_output else [("", given)]:
+            for metric in flattened(metrics):
+                component = _component(metric, output)
+                if argument == "weighted_metrics":
+                    component["config"]["weighted"] = True
+                found.append(component)
+    return found
+
+
+def flattened_once(given: Any) -> List[Any]:
+    return list(given) if isinstance(given, (list, tuple)) else [given]
+
+
+def _by_output(model: Any, given: Any) -> List[Tuple[str, Any]]:
+    outputs = output_names(model)
+    if isinstance(given, dict):
+        pairs = [(name, given[name]) for name in [name for name in outputs if name in given] or given]
+    elif isinstance(given, (list, tuple)):
+        pairs = list(zip(outputs or [f"output_{index}" for index in range(len(given))], given))
+    else:
+        pairs = [(name, given) for name in outputs or [""]]
+    return [(name if len(pairs) > 1 or len(outputs) > 1 else "", item) for name, item in pairs if item is not None]
+
+
+def _component(thing: Any, output: str) -> Document:
+    if isinstance(thing, str):
+        return {"kind": thing, "config": {}, "output": output}
+    return {"kind": name_of(thing), "config": config_of(thing), "is_custom": not is_from_keras(thing), "output": output}
+
+
+def describe_callbacks(callbacks: List[Any]) -> List[Document]:
+    found = []
+    for callback in callbacks:
+        kind = name_of(callback)
+        is_custom = not is_from_keras(callback) or kind == "LambdaCallback"
+        if kind in _ONLY_REPORTING or (is_custom and not _steers(callback)):
+            continue
+        settings = vars(callback)
+        names = _CALLBACK_SETTINGS.get(kind) or [
+            name for name in settings if isinstance(settings[name], (bool, int, float, str)) and name[0] != "_"
+        ]
+        config = {name: plain(settings[name]) for name in names if name in settings}
+        if kind == "ReduceLROnPlateau" and "epsilon" in settings:  # its name up to Keras 2.1.5
+            config["min_delta"] = settings["epsilon"]
+        if "min_delta" in config:
+            config["min_delta"] = abs(config["min_delta"])  # Keras 2 turns its sign for a loss
+        if kind in _CALLBACK_SETTINGS and "mode" not in config:
+            config["mode"] = "max" if settings["monitor_op"](1, 0) else "min"
+        found.append({"kind": kind, "config": config, "is_custom": is_custom})
+    return found
+
+
+def _steers(callback: Any) -> bool:
+    kinds = type(callback).__mro__
+    if any(
+        is_from_keras(kind) and kind.__name__ in ("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler")
+        for kind in kinds
+    ):
+        return True
+    owners = [callback, *(kind for kind in kinds if not is_from_keras(kind))]
+    functions = [value for owner in owners for value in vars(owner).values() if inspect.isfunction(value)]
+    return any(_STEERING.intersection(function.__code__.co_names) for function in functions)
+
+
+def epoch_rates(callbacks: List[Any], rate: Any, epochs: range) -> List[float]:
+    """What a LearningRateScheduler sets. Its function may take the rate before as well as the epoch."""
+    schedules = [callback.schedule for callback in callbacks if name_of(callback) == "LearningRateScheduler"]
+    rates = []
+    for epoch in epochs if schedules else ():
+        for schedule in schedules:
+            try:
+                rate = float(schedule(epoch, rate))
+            except TypeError:
+                rate = float(schedule(epoch))
+        rates.append(rate)
+    return rates

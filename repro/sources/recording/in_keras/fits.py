@@ -1,0 +1,122 @@
+"""What happens in place of `fit`: the call is paired with its log, recorded if it is wanted, and trains nothing."""
+
+import os
+import re
+import traceback
+from typing import Any, Dict, List, Optional
+
+from . import data
+from .capture import Capture
+from .job import Job, Log
+from .layers import all_layers
+from .library import Library, arguments_of, flattened, wrap
+from .report import Document, Report, described
+from .runner import Runner
+from .untrained import Untrained
+
+_OLD_ARGUMENTS = {"generator": "x", "nb_epoch": "epochs"}
+
+
+class Fits:
+    def __init__(self, library: Library, job: Job, runner: Runner, report: Report) -> None:
+        self._library = library
+        self._job = job
+        self._runner = runner
+        self._report = report
+        self._capture = Capture(library)
+        self._untrained = Untrained(library, runner, report, self._capture.origins)
+        self._unpaired = list(job.logs)
+        self._optimizers: List[Any] = []  # of each call so far
+        self._numbered = 0  # how many calls have a number, in a source without logs
+        self._has_all = False
+        for name in ("fit", "fit_generator"):
+            wrap(library.keras.Model, name, self._fit)
+
+    def note_failure(self, cause: str, is_one_fit: bool) -> None:
+        """A statement failed before the fit that it holds. If it may hold several, later calls cannot be counted."""
+        if self._job.logs:
+            in_cell = [log for log in self._unpaired if log.cell == self._runner.cell]
+            lost = in_cell[:1] if is_one_fit else in_cell
+            self._unpaired = [log for log in self._unpaired if log not in lost]
+            numbers = [log.number for log in lost]
+        else:
+            self._numbered += 1
+            numbers = [self._numbered] if is_one_fit else [self._numbered, max(self._numbered, self._job.first)]
+            self._has_all = self._has_all or not is_one_fit
+        self._report.send("lost", numbers=numbers, cause=cause)
+        self._finish_after(numbers, waits_for_reload=False)
+
+    def _fit(self, real: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._untrained.is_allowed:  # this is the recording's own call
+            return real(model, *args, **kwargs)
+        if self._has_all:
+            self._finish()
+        given = arguments_of(real, (model, *args), kwargs)
+        call = {_OLD_ARGUMENTS.get(name, name): value for name, value in given.items()}
+        log = self._log_for(call)
+        number = log.number if log else None
+        if not self._job.logs:
+            self._numbered += 1
+            number = self._numbered
+        index = len(self._optimizers)
+        self._optimizers.append(getattr(model, "optimizer", None))
+        event: Document = {"index": index, "number": number, "place": self._runner.place}
+
+        with self._untrained.allowed():
+            try:
+                event["fit"] = self._record(model, call, event)
+            except Exception as error:
+                traceback.print_exc()
+                event["problem"] = described(error)
+            self._untrained.note_fit(model, index)
+            wrote_checkpoint = self._untrained.write_checkpoints(model, flattened(call.get("callbacks")), log)
+        self._report.send("call", **event)
+        self._runner.note_fit()
+        may_reload = any(re.search(r"\bload_(weights|model)\b", cell) for cell in self._job.cells[self._runner.cell :])
+        self._finish_after([number] if number else [], waits_for_reload=wrote_checkpoint and may_reload)
+        return self._untrained.history(model, call, log, event.get("fit"))
+
+    def _log_for(self, call: Dict[str, Any]) -> Optional[Log]:
+        """The next log of this cell, if this call can have printed it."""
+        prints = bool(call.get("verbose", 1))
+        for log in self._unpaired:
+            if log.cell != self._runner.cell:
+                continue
+            if log.is_from_keras == prints and (prints or call.get("callbacks")):
+                self._unpaired.remove(log)
+                return log
+        return None
+
+    def _record(self, model: Any, call: Dict[str, Any], event: Document) -> Optional[Document]:
+        """The fit, unless it is not needed. Adds to the event the calls whose weights it goes on from."""
+        self._runner.check_inputs_of_fit([*all_layers(model), getattr(model, "optimizer", None)])
+        number = event["number"]
+        is_wanted = number is not None and number >= self._job.first
+        if not is_wanted and not self._job.records_earlier_fits:
+            if not model.built and not data.is_stream(self._library, call.get("x")):
+                self._capture.build(model, data.read_splits(self._library, model, call)[0])
+            event["parents"] = self._untrained.fits_of(model)
+            return None
+        self._report.send("recording", place=self._runner.place)
+        train, validation = data.read_splits(self._library, model, call)
+        self._capture.build(model, train)
+        parents = event["parents"] = self._untrained.fits_of(model)
+        fit = self._capture.record(model, call, train, validation, self._untrained.variables)
+        fit.update(
+            place=self._runner.place,
+            printed=number if self._job.logs else None,
+            keeps_optimizer=bool(parents) and self._optimizers[parents[-1]] is model.optimizer,
+            data_is_drawn=self._runner.has_drawn,
+        )
+        return fit
+
+    def _finish_after(self, numbers: List[int], waits_for_reload: bool) -> None:
+        """Stop once the last wanted fit is settled, or else at the next fit if the source may load a checkpoint."""
+        if any(number >= self._job.last for number in numbers):
+            self._has_all = True
+        if self._has_all and not waits_for_reload:
+            self._finish()
+
+    def _finish(self) -> None:
+        self._report.send("finished")
+        os._exit(0)  # an exception could be caught by the source

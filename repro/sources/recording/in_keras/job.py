@@ -1,0 +1,34 @@
+"""What this process is asked to do. It arrives as JSON."""
+
+import json
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional
+
+
+class Log(NamedTuple):
+    """What one fit printed."""
+
+    number: int
+    cell: int
+    is_from_keras: bool  # or else the source's own code printed it
+    epochs: int  # how many it ran
+    series: Dict[str, List[float]]
+
+
+class Job(NamedTuple):
+    source: str
+    mirror: str  # the folder that stands in for the root of the file system
+    datasets: str
+    cells: List[str]
+    is_script: bool
+    logs: List[Log]
+    release: Optional[str]  # the one to follow
+    first: int  # the number of the first fit that is wanted
+    last: int
+    records_earlier_fits: bool  # because a wanted one may continue them
+
+
+def read_job(path: str) -> Job:
+    fields = json.loads(Path(path).read_text(encoding="utf-8"))
+    fields["logs"] = [Log(**log) for log in fields["logs"]]
+    return Job(**fields)
