@@ -54,7 +54,7 @@ class Events:
             case "recording":
                 self._progress(f"Recording the fit in {event['place']}")
             case "call":
-                self._calls.append(msgspec.convert(event, Call))
+                self._calls.append(msgspec.convert(event, Call, str_keys=True))
             case "reloads":
                 self._reloaded.add(event["index"])
             case "lost":
