@@ -154,8 +154,8 @@ def test_torchs_defaults_give_way_and_the_users_settings_stay(optimizer, kept):
 
 
 def test_a_setting_that_keras_optimizer_lacks_keeps_torchs_class():
-    group = port(optimizer=partial(optim.RMSprop, centered=True)).fixed("optimizer-defaults").optimizer.param_groups[0]
-    assert (group["centered"], group["alpha"], group["lr"]) == (True, 0.9, 0.001)
+    group = port(optimizer=partial(optim.RMSprop, maximize=True)).fixed("optimizer-defaults").optimizer.param_groups[0]
+    assert (group["maximize"], group["alpha"], group["lr"]) == (True, 0.9, 0.001)
 
 
 def test_only_the_parameter_group_without_a_rate_gets_keras_default():

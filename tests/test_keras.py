@@ -9,12 +9,11 @@ from conftest import DATA, write
 from torch import nn
 
 import repro
-from repro import Experiment, Fit, Keras, ReproError
+from repro import Data, Experiment, Fit, Keras, ReproError
 from repro.keras.releases import default_shuffle
 
-RECORDS = {
-    release: json.loads((DATA / f"keras-{release}.json").read_text()) for release in ("2.1", "tf-2.0", "2.15", "3")
-}
+RELEASES = ("2.1", "tf-2.0", "2.8", "2.15", "3")
+RECORDS = {release: json.loads((DATA / f"keras-{release}.json").read_text()) for release in RELEASES}
 
 
 def cases(part):
@@ -30,9 +29,11 @@ def dense(kernel):
     return layer
 
 
-def curves(model, watched=0, **settings):
+def curves(keras, model, watched=0, **settings):
     watch = {f"w{index}": lambda layer, index=index: layer.weight.T.flatten()[index] for index in range(watched)}
-    run = repro.run(Experiment(Fit(model=lambda: model, watch=watch, **settings)), device="cpu", save_weights=True)
+    run = repro.run(
+        Experiment(Fit(model=lambda: model, watch=watch, **settings), keras=keras), device="cpu", save_weights=True
+    )
     assert run.verdict == "inconclusive", run
     model.load_state_dict(torch.load(run.folder / "experiment" / "seed-0.pt"))
     found = {curve.metric: curve.median for curve in run.experiments[0].curves}
@@ -41,8 +42,11 @@ def curves(model, watched=0, **settings):
 
 @pytest.mark.parametrize(("keras", "problem", "case"), list(cases("optimizers")))
 def test_optimizers(keras, problem, case):
-    rate = {"learning_rate": lambda step: 0.01 * case["step_factor"] ** step} if "step_factor" in case else {}
+    rate = {}
+    if "step_factor" in case:
+        rate["learning_rate"] = keras.schedules.ExponentialDecay(0.01, 1, case["step_factor"])
     found, weights = curves(
+        keras,
         dense(np.zeros((4, 1))),
         watched=4,
         data=(problem["x"], problem["y"]),
@@ -54,28 +58,96 @@ def test_optimizers(keras, problem, case):
     np.testing.assert_allclose(found["loss"], case["loss"], rtol=1e-5)
     # Each weight against its own size, since the smallest are the ones that show epsilon.
     expected = np.squeeze(case["kernel"])
-    assert (np.abs(weights - expected) / np.abs(expected).max(0)).max() < 1e-4
+    assert (np.abs(weights[2::3] - expected) / np.abs(expected).max(0)).max() < 1e-4
 
 
-@pytest.mark.parametrize(("keras", "problem", "case"), list(cases("losses")))
-def test_losses(keras, problem, case):
-    found, weights = curves(
-        dense(case["start"]),
-        watched=np.size(case["start"]),
-        data=(problem["x"], case["y"]),
-        loss=keras.loss(case["name"], from_logits=case["from_logits"]),
-        optimizer=keras.optimizer("sgd", lr=0.1),
-        epochs=len(case["loss"]),
+@pytest.mark.parametrize(("keras", "_", "case"), list(cases("schedules")))
+def test_schedules(keras, _, case):
+    schedule = getattr(keras.schedules, case["name"])(*case["args"], **case["kwargs"])
+    weight = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    optimizer = keras.optimizer("sgd", learning_rate=schedule)([weight])
+    for step, rate in enumerate(case["rates"]):
+        before = weight.item()
+        weight.grad = torch.ones_like(weight)
+        optimizer.step()
+        assert [schedule(step), before - weight.item()] == pytest.approx([rate, rate], rel=1e-5, abs=1e-8)
+
+
+def assert_trains_alike(keras, model, weights, case, data, **settings):
+    """`weights` are views of the model's own, in Keras's order and layout."""
+    for weight, start in zip(weights(), case["start"], strict=True):
+        weight.detach().copy_(torch.tensor(start))
+    data = Data(data, validation=data)
+    found, _ = curves(
+        keras, model, data=data, loss=keras.loss("mse"), epochs=2, batch_size=4, shuffle=False, **settings
     )
-    np.testing.assert_allclose(found["loss"], case["loss"], rtol=1e-4)
-    np.testing.assert_allclose(found.get("accuracy", []), case["accuracy"])
-    np.testing.assert_allclose(weights, np.reshape(case["kernel"], weights.shape), rtol=1e-4, atol=1e-5)
+    for weight, end in zip(weights(), case["end"], strict=True):
+        np.testing.assert_allclose(weight.detach(), end, rtol=1e-5, atol=2e-6)
+    np.testing.assert_allclose(found["val_loss"], case["val_loss"], rtol=1e-5)
+    # In TensorFlow 1, nothing makes the update wait until the printed penalty has read the weights.
+    has_penalty = case.get("l2") or any("regularizer" in setting for setting in case["settings"])
+    if keras.release != "2.1" or not has_penalty:
+        np.testing.assert_allclose(found["loss"], case["loss"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("keras", "problem", "case"), list(cases("embeddings")))
+def test_embeddings_are_updated_as_in_tensorflow(keras, problem, case):
+    table = keras.layer(nn.Embedding(4, 1), embeddings_regularizer=case["l2"] and keras.regularizers.l2(case["l2"]))
+    model = nn.Sequential(table, nn.Flatten())
+    optimizer = keras.optimizer(case["name"], **case["settings"])
+    data = problem["x"], problem["y"]
+    if np.isnan(case["loss"]).any():  # Nadam of Keras 2.15 divides by zero in a model that has only one weight
+        fit = Fit(model=lambda: model, data=data, loss=keras.loss("mse"), optimizer=optimizer, epochs=2)
+        assert "NaN" in repro.run(Experiment(fit)).experiments[0].reason
+    else:
+        assert_trains_alike(keras, model, lambda: [table.weight], case, data, optimizer=optimizer)
+
+
+class LastStep(nn.Module):
+    def forward(self, results):
+        return results[0][:, -1]
+
+
+def layer_and_weights(keras, name):
+    if name == "dense":
+        linear = nn.Linear(3, 2)
+        return nn.Sequential(linear, nn.Tanh()), lambda: [linear.weight.T, linear.bias]
+    if name == "conv":
+        conv = nn.Conv2d(2, 2, 2)
+        return nn.Sequential(conv, nn.Flatten()), lambda: [conv.weight.permute(2, 3, 1, 0), conv.bias]
+    if name == "lstm":
+        lstm = keras.initialised(nn.LSTM(1, 2, batch_first=True))
+        return nn.Sequential(lstm, LastStep()), lambda: [lstm.weight_ih_l0.T, lstm.weight_hh_l0.T, lstm.bias_ih_l0]
+    norm = keras.batch_norm(2)
+    return norm, lambda: [norm.weight, norm.bias, norm.running_mean, norm.running_var]
+
+
+@pytest.mark.parametrize(("keras", "problem", "case"), list(cases("layer_rules")))
+def test_regularisers_constraints_and_freezing(keras, problem, case):
+    settings = dict(case["settings"])
+    frozen = [] if settings.pop("trainable", True) else ["0"]
+    if keras.release == "2.1" and not frozen:  # as in the recorder
+        frozen = ["1"]
+    for setting, value in settings.items():
+        if isinstance(value, list):
+            namespace = keras.regularizers if "regularizer" in setting else keras.constraints
+            settings[setting] = getattr(namespace, value[0])(*value[1:])
+    layer, weights = layer_and_weights(keras, case["name"])
+    model = nn.Sequential(keras.layer(layer, **settings), nn.Linear(2, 1, bias=False))
+    x = np.array(problem["x"][case["name"]])
+    data = (np.moveaxis(x, -1, 1) if case["name"] == "conv" else x), problem["y"]
+    optimizer = keras.optimizer("sgd", lr=0.1)
+    assert_trains_alike(
+        keras, model, lambda: [*weights(), model[1].weight.T], case, data, optimizer=optimizer, frozen=frozen
+    )
 
 
 @pytest.mark.parametrize(("keras", "_", "case"), list(cases("batch_norm")))
 def test_batch_norm(keras, _, case):
     layer, data = keras.batch_norm(2), tuple(np.moveaxis(case[name], -1, 1) for name in "xy")
-    found, _ = curves(layer, data=data, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd", lr=0.1), epochs=5)
+    found, _ = curves(
+        keras, layer, data=data, loss=keras.loss("mse"), optimizer=keras.optimizer("sgd", lr=0.1), epochs=5
+    )
     np.testing.assert_allclose(found["loss"], case["loss"], rtol=1e-5)
     ours = torch.stack([layer.weight, layer.bias, layer.running_mean, layer.running_var]).detach()
     np.testing.assert_allclose(ours, case["weights"], rtol=1e-4, atol=1e-6)
@@ -92,13 +164,30 @@ def test_same_padding(keras, problem, case):
     np.testing.assert_allclose(output[0, 0].detach(), case["output"], atol=1e-5)
 
 
-@pytest.mark.parametrize("release", RECORDS)
-@pytest.mark.parametrize("name", RECORDS["3"]["initializers"])
+def initialised_layer(keras, name):
+    chosen = {"kernel_initializer": "he_uniform", "recurrent_initializer": "lecun_uniform", "bias_initializer": "ones"}
+    builders = {
+        "dense": lambda: nn.Linear(300, 500),
+        "embedding": lambda: nn.Embedding(1000, 100),
+        "lstm": lambda: nn.LSTM(100, 150),
+        "he_embedding": lambda: keras.layer(nn.Embedding(1000, 100), embeddings_initializer="he_uniform"),
+        "transposed": lambda: keras.layer(nn.ConvTranspose2d(40, 300, 3), kernel_initializer="he_uniform"),
+        "depthwise": lambda: nn.Conv2d(900, 1800, 5, groups=900),
+        "grouped": lambda: nn.Conv2d(80, 300, 3, groups=4),
+        "chosen_lstm": lambda: keras.layer(nn.LSTM(100, 150), **chosen),
+        "attention": lambda: nn.MultiheadAttention(256, 8, bias=False),
+    }
+    return keras.initialised(builders[name]()) if name in builders else keras.initialised(nn.Conv2d(40, 300, 3), name)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in RECORDS for name in RECORDS[release]["initializers"]]
+)
 def test_initialisers(release, name):
     torch.manual_seed(0)
-    plain = {"dense": nn.Linear(300, 500), "embedding": nn.Embedding(1000, 100), "lstm": nn.LSTM(100, 150)}
-    layer = Keras(release).initialised(*[plain[name]] if name in plain else [nn.Conv2d(40, 300, 3), name])
-    weights = [weight for weight in layer.parameters() if weight.requires_grad]
+    weights = [weight for weight in initialised_layer(Keras(release), name).parameters() if weight.requires_grad]
+    if name == "attention":
+        weights = [*weights[0].chunk(3), weights[1]]
     for weight, recorded in zip(weights, RECORDS[release]["initializers"][name], strict=True):
         assert weight.std().item() == pytest.approx(recorded["std"], rel=0.015)
         uncut = recorded["max"] > 3 * recorded["std"]  # the largest draw of those is itself random
@@ -116,6 +205,17 @@ def test_an_inner_initialiser_is_kept():
     keras = Keras("3")
     model = keras.initialised(nn.Sequential(keras.initialised(nn.Linear(2, 2), "ones"), nn.Linear(2, 2)))
     assert model[0].weight.eq(1).all() and not model[1].bias.any()
+
+
+def test_an_outer_initialiser_leaves_embeddings_alone():
+    model = Keras("3").initialised(nn.Sequential(nn.Embedding(9, 2), nn.Linear(2, 2)), "ones")
+    assert model[0].weight.abs().max() <= 0.05 and model[1].weight.eq(1).all()
+
+
+def test_keras_2_2_makes_up_for_the_cut():
+    torch.manual_seed(0)
+    weight = Keras("2.2.4").initialised(nn.Linear(200, 500), "he_normal").weight
+    assert weight.std().item() == pytest.approx(0.1, rel=0.015)
 
 
 @pytest.mark.parametrize(

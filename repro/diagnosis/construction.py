@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from torch import Tensor, nn, optim
 
-from repro.keras.initializers import KERNEL_LAYERS
+from repro.keras.roles import KERNEL_LAYERS
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 TORCH_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW, optim.NAdam, optim.RMSprop, optim.Adadelta, optim.Adagrad)

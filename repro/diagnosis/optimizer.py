@@ -10,7 +10,7 @@ from repro.diagnosis.fixes import arguments
 from repro.diagnosis.probe import Probe
 from repro.diagnosis.translation import KerasOptimizer, as_keras, left_at_torch_defaults
 from repro.keras import optimizers
-from repro.keras.initializers import KERNEL_LAYERS
+from repro.keras.roles import KERNEL_LAYERS
 
 ADADELTA_RATES = (1.0, 0.001)  # the default before TensorFlow 2, and since
 

@@ -1,39 +1,93 @@
-"""Keras's initialisers, on torch's weight layout."""
+"""Keras's initialisers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from repro.errors import ReproError, unknown
-from repro.keras.releases import Family
+from repro.keras.releases import Quirk, quirks_of
+from repro.keras.roles import NORMALISATIONS, Part, Role, layers_in, parts_of, spare_biases
 
-KERNEL_LAYERS = (
-    nn.Linear,
-    nn.Conv1d,
-    nn.Conv2d,
-    nn.Conv3d,
-    nn.ConvTranspose1d,
-    nn.ConvTranspose2d,
-    nn.ConvTranspose3d,
-)
+Initializer = str | Callable[[Tensor], object]  # a function fills torch's weight in place
+
+_DEFAULTS = {
+    Role.KERNEL: "glorot_uniform",
+    Role.BIAS: "zeros",
+    Role.RECURRENT: "orthogonal",
+    Role.EMBEDDINGS: "random_uniform",
+    Role.GAMMA: "ones",
+    Role.BETA: "zeros",
+}
 _CUT_NORMAL_STD = 0.87962566103423978  # of a unit normal that is cut at ±2
 _SCALED = [f"{scheme}_{shape}" for scheme in ("glorot", "he", "lecun") for shape in ("uniform", "normal")]
 _OTHERS = ["random_uniform", "random_normal", "truncated_normal", "orthogonal", "zeros", "ones"]
+_ALIASES = {"uniform": "random_uniform", "normal": "random_normal", "zero": "zeros", "one": "ones"}
+
+
+def initialise_layers(model: nn.Module, kernel: str | None, release: str) -> None:
+    """`kernel` reaches an embedding only if that is the model itself."""
+    chosen = {}
+    if kernel:
+        chosen[Role.EMBEDDINGS if isinstance(model, nn.Embedding) else Role.KERNEL] = kernel
+    for layer in layers_in(model):
+        require_weights(layer)
+        if not hasattr(layer, "keras_initializer") and not isinstance(layer, NORMALISATIONS):
+            initialise_layer(layer, chosen, release)
 
 
 @torch.no_grad()
-def initialise(weight: Tensor, name: str, family: Family) -> None:
-    match {"uniform": "random_uniform", "normal": "random_normal"}.get(name, name):
+def initialise_layer(layer: nn.Module, chosen: Mapping[Role, Initializer], release: str) -> None:
+    """The other weights get Keras's defaults, unless an earlier call has initialised them."""
+    parts = parts_of(layer)
+    if not parts:
+        return
+    initializers = chosen if hasattr(layer, "keras_initializer") else {**_DEFAULTS, **chosen}
+    for part in parts:
+        if part.role not in initializers:
+            continue
+        _fill(part, initializers[part.role], _fans(layer, part, release), release)
+        if isinstance(layer, nn.LSTM) and part.role is Role.BIAS:
+            part.weight.chunk(4)[1].fill_(1)  # the forget gate starts open
+    for bias in spare_biases(layer):
+        bias.zero_().requires_grad_(False)  # or their sum would learn twice as fast
+    vars(layer)["keras_initializer"] = True
+
+
+def require_weights(layer: nn.Module) -> None:
+    if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
+        raise ReproError(f"{type(layer).__name__} has no weights yet. Give the layer its input size.")
+
+
+def _fans(layer: nn.Module, part: Part, release: str) -> tuple[int, int]:
+    """Keras takes all axes but the last two for a convolution's window. Before 3.15 it does so in attention too."""
+    shape = part.in_keras_layout.shape
+    if len(shape) == 1:
+        return shape[0], shape[0]
+    is_projection = isinstance(layer, nn.MultiheadAttention) and part.role is Role.KERNEL
+    if is_projection and Quirk.ATTENTION_HAS_FANS_OF_CONVOLUTION not in quirks_of(release):
+        return part.weight.shape[1], part.weight.shape[0]
+    window = math.prod(shape[:-2])
+    return shape[-2] * window, shape[-1] * window
+
+
+def _fill(part: Part, initializer: Initializer, fans: tuple[int, int], release: str) -> None:
+    weight = part.weight
+    if callable(initializer):
+        initializer(weight)
+        return
+    match _ALIASES.get(initializer, initializer):
         case scaled if scaled in _SCALED:
             scheme, shape = scaled.split("_")
-            fan_in, fan_out = weight[0].numel(), weight[:, 0].numel()
+            fan_in, fan_out = fans
             std = math.sqrt({"glorot": 2 / (fan_in + fan_out), "he": 2 / fan_in, "lecun": 1 / fan_in}[scheme])
             if shape == "uniform":
                 weight.uniform_(-math.sqrt(3) * std, math.sqrt(3) * std)
-            else:  # Keras 2.1 does not make up for the cut
-                _cut_normal(weight, std if family is Family.KERAS_2_1 else std / _CUT_NORMAL_STD)
+            elif Quirk.NORMALS_IGNORE_THE_CUT in quirks_of(release):
+                _cut_normal(weight, std)
+            else:
+                _cut_normal(weight, std / _CUT_NORMAL_STD)
         case "random_uniform":
             weight.uniform_(-0.05, 0.05)
         case "random_normal":
@@ -42,46 +96,12 @@ def initialise(weight: Tensor, name: str, family: Family) -> None:
             _cut_normal(weight, 0.05)
         case "orthogonal":
             nn.init.orthogonal_(weight)
-        case "zeros" | "ones":
-            weight.fill_(name == "ones")
+        case "zeros":
+            weight.zero_()
+        case "ones":
+            weight.fill_(1)
         case _:
-            raise unknown("initialiser", name, _SCALED + _OTHERS)
-
-
-@torch.no_grad()
-def initialise_layers(model: nn.Module, kernel: str | None, family: Family) -> None:
-    for layer in model.modules():
-        if hasattr(layer, "keras_initializer"):
-            continue  # an inner call chose this layer's initialiser
-        if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
-            raise ReproError(f"{type(layer).__name__} has no weights to initialise yet. Give the layer its input size.")
-        name = kernel or ("random_uniform" if isinstance(layer, nn.Embedding) else "glorot_uniform")
-        if isinstance(layer, nn.Embedding):
-            initialise(layer.weight, name, family)
-        elif isinstance(layer, KERNEL_LAYERS):
-            initialise(layer.weight, name, family)
-            if layer.bias is not None:
-                layer.bias.zero_()
-        elif isinstance(layer, nn.RNNBase):
-            _initialise_recurrent(layer, name, family)
-        else:
-            continue
-        vars(layer)["keras_initializer"] = name
-
-
-def spare_biases(layer: nn.Module) -> Iterator[nn.Parameter]:
-    """torch's RNN and LSTM have two biases where Keras has one."""
-    if isinstance(layer, nn.RNN | nn.LSTM):
-        yield from (bias for name, bias in layer.named_parameters() if name.startswith("bias_hh"))
-
-
-def _initialise_recurrent(layer: nn.RNNBase, kernel: str, family: Family) -> None:
-    for name, weight in layer.named_parameters():
-        initialise(weight, {"weight_ih": kernel, "weight_hh": "orthogonal"}.get(name[:9], "zeros"), family)
-        if isinstance(layer, nn.LSTM) and name.startswith("bias_ih"):
-            weight.chunk(4)[1].fill_(1)  # the forget gate starts open
-    for bias in spare_biases(layer):
-        bias.requires_grad_(False)  # or their sum would learn twice as fast
+            raise unknown("initialiser", str(initializer), _SCALED + _OTHERS)
 
 
 def _cut_normal(weight: Tensor, std: float) -> None:

@@ -6,8 +6,19 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from repro.errors import ReproError, unknown
-from repro.keras import callbacks, initializers, layers, losses, metrics, optimizers
+from repro.errors import ReproError
+from repro.keras import (
+    callbacks,
+    constraints,
+    initializers,
+    layer_rules,
+    layers,
+    losses,
+    metrics,
+    optimizers,
+    regularizers,
+    schedules,
+)
 from repro.keras.releases import Family, Quirk, family_of, quirks_of
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -20,7 +31,10 @@ class Keras:
     release: str
 
     callbacks = callbacks
+    constraints = constraints
     metrics = metrics
+    regularizers = regularizers
+    schedules = schedules
 
     def __post_init__(self) -> None:
         if not isinstance(self.release, str):  # the number 2.10 is 2.1
@@ -33,8 +47,19 @@ class Keras:
 
     def initialised(self, model: Model, kernel_initializer: str | None = None) -> Model:
         """Give each layer Keras's starting weights. A layer that an inner call has initialised is left alone."""
-        initializers.initialise_layers(model, kernel_initializer, self.family)
+        initializers.initialise_layers(model, kernel_initializer, self.release)
         return model
+
+    def layer(self, layer: Model, **settings: Any) -> Model:
+        """The same layer, with Keras's initialisers, regularisers and constraints, which a fit then follows.
+
+            keras.layer(nn.Linear(64, 10), kernel_regularizer=keras.regularizers.L2(0.001), bias_initializer="ones")
+
+        A setting joins `kernel`, `bias`, `recurrent`, `embeddings`, `gamma` or `beta` with `_initializer`,
+        `_regularizer` or `_constraint`. `activity_regularizer` acts on the layer's output.
+        """
+        layer_rules.annotate(layer, settings, self.release)
+        return layer
 
     def has(self, quirk: Quirk) -> bool:
         """Whether this release has that quirk."""
@@ -60,15 +85,11 @@ class Keras:
         )
 
     def optimizer(self, name: str, **settings: Any) -> optimizers.Optimizer:
-        """The optimiser with this release's defaults. The rate may be a function of the step, counted from 0."""
-        defaults = optimizers.defaults(name.lower(), self.family)
-        if "epsilon" in defaults and self.has(Quirk.EPSILON_IS_SMALLER):
-            defaults["epsilon"] = 1e-8
-        if "learning_rate" in settings:
-            settings["lr"] = settings.pop("learning_rate")
-        for setting in settings.keys() - defaults.keys():
-            raise unknown(f"setting of {name} in Keras {self.release}", setting, defaults)
-        return optimizers.Optimizer(self, name.lower(), defaults | settings)
+        """The optimiser with this release's defaults.
+
+        `learning_rate`, or `lr` for short, is a number, one of `keras.schedules`, or a function of the step from 0.
+        """
+        return optimizers.configured(self, name.lower(), settings)
 
     def batch_norm(self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3) -> nn.Module:
         """BatchNormalization, with `momentum` in Keras's sense: the weight of the old average."""

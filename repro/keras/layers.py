@@ -29,6 +29,8 @@ class BatchNorm(nn.BatchNorm1d):
         images = input.dim() == 4
         if not self.training or (images and self.family in (Family.TF_2_0, Family.KERAS_2_15)):
             return super().forward(input)
+        if not self.track_running_stats:
+            return self._normalised(input)
         with torch.no_grad():
             variance, mean = torch.var_mean(input, [0, *range(2, input.dim())], correction=0)
             self.num_batches_tracked += 1
@@ -39,7 +41,10 @@ class BatchNorm(nn.BatchNorm1d):
                 share = self.momentum / (1 - (1 - self.momentum) ** self.num_batches_tracked.double()).float()
             self.running_mean += share * (mean - self.running_mean)
             self.running_var += share * (variance - self.running_var)
-        # Unlike F.batch_norm, this accepts a last batch of one sample, as Keras does.
+        return self._normalised(input)
+
+    def _normalised(self, input: Tensor) -> Tensor:
+        """Unlike F.batch_norm, this accepts a last batch of one sample, as Keras does."""
         return torch.batch_norm(input, self.weight, self.bias, None, None, True, 0.0, self.eps, True)
 
 

@@ -1,44 +1,99 @@
-"""Keras's optimisers under Keras's argument names, as stock torch classes wherever those are exact."""
+"""Keras's optimisers under Keras's argument names, with the defaults of each release."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import nn, optim
 
-from repro.errors import unknown
+from repro.errors import ReproError, unknown
 from repro.keras import updates
-from repro.keras.releases import Family
+from repro.keras.base_optimizer import BaseOptimizer, Common
+from repro.keras.releases import Family, Quirk
+from repro.keras.schedules import nominal_rate
 
 if TYPE_CHECKING:
     from repro.keras.interface import Keras
 
-NAMES = ("sgd", "adam", "adamw", "nadam", "rmsprop", "adadelta", "adagrad")
+RULES: dict[str, type[BaseOptimizer]] = {
+    "sgd": updates.SGD,
+    "adam": updates.Adam,
+    "adamw": updates.Adam,
+    "adamax": updates.Adamax,
+    "nadam": updates.NAdam,
+    "rmsprop": updates.RMSprop,
+    "adadelta": updates.Adadelta,
+    "adagrad": updates.Adagrad,
+}
+NAMES = tuple(RULES)
+_CLIPPING = ("clipnorm", "global_clipnorm", "clipvalue")
+# What an update rule uses in a release that lacks the setting.
+_FIXED: dict[str, dict[str, Any]] = {
+    "nadam": {"schedule_decay": 1.0},
+    "rmsprop": {"momentum": 0.0, "centered": False},
+    "adagrad": {"initial_accumulator_value": 0.0},
+}
 
 
 def defaults(name: str, family: Family) -> dict[str, Any]:
-    """Every argument that this optimiser takes in this release, with its default."""
-    oldest, modern = family is Family.KERAS_2_1, family.has_new_optimizers
+    """Every argument that this optimiser takes in this family of releases, with its default."""
     adam = {"lr": 0.001, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7}
     own: dict[str, dict[str, Any]] = {
         "sgd": {"lr": 0.01, "momentum": 0.0, "nesterov": False},
-        "adam": adam,
-        "nadam": adam | {"lr": 0.002 if oldest else 0.001},
-        "rmsprop": {"lr": 0.001, "rho": 0.9, "epsilon": 1e-7} | ({} if oldest else {"momentum": 0.0}),
-        "adadelta": {"lr": 1.0 if oldest else 0.001, "rho": 0.95, "epsilon": 1e-7},
-        "adagrad": {"lr": 0.01 if oldest else 0.001, "epsilon": 1e-7}
-        | ({} if oldest else {"initial_accumulator_value": 0.1}),
+        "adam": adam | {"amsgrad": False},
+        "adamax": dict(adam),
+        "nadam": dict(adam),
+        "rmsprop": {"lr": 0.001, "rho": 0.9, "epsilon": 1e-7},
+        "adadelta": {"lr": 0.001, "rho": 0.95, "epsilon": 1e-7},
+        "adagrad": {"lr": 0.001, "epsilon": 1e-7},
     }
-    if modern:
-        own["adamw"] = adam | {"weight_decay": 0.004}
+    common: dict[str, Any] = {"clipnorm": None, "clipvalue": None}
+    if family is Family.KERAS_2_1:
+        for optimizer, rate in {"adamax": 0.002, "nadam": 0.002, "adadelta": 1.0, "adagrad": 0.01}.items():
+            own[optimizer]["lr"] = rate
+    else:
+        common["global_clipnorm"] = None
+        own["rmsprop"] |= {"momentum": 0.0, "centered": False}
+        own["adagrad"]["initial_accumulator_value"] = 0.1
+    if family.has_new_optimizers:
+        common["weight_decay"] = None
+        own["adamw"] = own["adam"] | {"weight_decay": 0.004}
+    elif name == "nadam":
+        common["schedule_decay"] = 0.004
+    else:
+        common["decay"] = 0.0
     if name not in own:
         raise unknown(f"optimiser of Keras {family}", name, own)
-    common: dict[str, Any] = {"weight_decay": None} if modern else {} if name == "nadam" else {"decay": 0.0}
-    if family is not Family.TF_2_0:  # whose `fit` ignores them
-        common |= {"clipnorm": None, "clipvalue": None}
     return common | own[name]
+
+
+def configured(keras: "Keras", name: str, given: Mapping[str, Any]) -> "Optimizer":
+    """The release's defaults, with the given settings in their place."""
+    known = defaults(name, keras.family)
+    if "epsilon" in known and keras.has(Quirk.EPSILON_IS_SMALLER):
+        known["epsilon"] = 1e-8
+    settings = dict(given)
+    if "learning_rate" in settings:
+        settings["lr"] = settings.pop("learning_rate")
+    for setting in settings.keys() - known.keys():
+        raise unknown(f"setting of {name} in Keras {keras.release}", setting, known)
+    if "epsilon" in settings and settings["epsilon"] is None:
+        del settings["epsilon"]
+    _check_clipping(keras, [setting for setting in _CLIPPING if settings.get(setting)])
+    return Optimizer(keras, name, known | settings)
+
+
+def _check_clipping(keras: "Keras", used: list[str]) -> None:
+    if used and keras.has(Quirk.IGNORES_CLIPPING):
+        raise ReproError(
+            f"`fit` ignores {used[0]} in {keras.release}. Leave it out, or name a later release if the source used one."
+        )
+    if "global_clipnorm" in used and keras.has(Quirk.CLIPS_NORM_FIRST):
+        raise ReproError(f"global_clipnorm came with TensorFlow 2.4, and {keras.release} lacks it.")
+    if len(used) > 1 and (keras.family.has_new_optimizers or used[1] == "global_clipnorm"):
+        raise ReproError(f"Keras {keras.release} does not apply both {used[0]} and {used[1]}. Keep only {used[0]}.")
 
 
 @dataclass(frozen=True)
@@ -50,92 +105,26 @@ class Optimizer:
     settings: Mapping[str, Any]
 
     def __call__(self, parameters: Iterable[nn.Parameter]) -> optim.Optimizer:
-        settings = self.settings
-        schedule = settings["lr"] if callable(settings["lr"]) else None
-        optimizer = self._build(parameters, schedule(0) if schedule else settings["lr"])
-        hooks: list[Callable[..., None]] = []
-        if schedule or settings.get("decay"):
-            hooks.append(partial(_set_rate, schedule, settings.get("decay", 0.0)))
-        if settings.get("clipnorm") or settings.get("clipvalue"):
-            hooks.append(partial(_clip, settings, self.keras.family is Family.KERAS_2_1))
-        if settings.get("weight_decay"):
-            hooks.append(partial(_shrink_weights, settings["weight_decay"]))
-        if self.name == "sgd" and settings["momentum"]:
-            hooks.append(_keep_velocity)
-        for hook in hooks:
-            optimizer.register_step_pre_hook(hook)
-        if schedule or settings.get("decay"):
-            optimizer.register_step_post_hook(_restore_rate)
-        return optimizer
+        family = self.keras.family
+        own = _FIXED.get(self.name, {}) | dict(self.settings)
+        common = {setting: own.pop(setting, None) for setting in ("decay", "weight_decay", *_CLIPPING)}
+        if family is Family.KERAS_2_1:  # whose clipnorm is over all gradients
+            common["global_clipnorm"] = common.pop("clipnorm")
+        if callable(own["lr"]):
+            common["schedule"] = own["lr"]
+            own["lr"] = nominal_rate(own["lr"])
+        if "epsilon" in own:
+            own["eps"] = own.pop("epsilon")
+        if "beta_1" in own:
+            own["betas"] = self._beta(own.pop("beta_1")), self._beta(own.pop("beta_2"))
+        values_first = not self.keras.has(Quirk.CLIPS_NORM_FIRST)
+        return RULES[self.name](parameters, Common(family, clips_values_first=values_first, **common), **own)
 
-    def _build(self, parameters: Iterable[nn.Parameter], lr: float) -> optim.Optimizer:
-        settings, modern = self.settings, self.keras.family.has_new_optimizers
-        eps, momentum = settings.get("epsilon", 0.0), settings.get("momentum", 0.0)
-        betas = settings.get("beta_1", 0.0), settings.get("beta_2", 0.0)
-        match self.name:
-            case "sgd":
-                return optim.SGD(parameters, lr, momentum, nesterov=bool(settings["nesterov"] and momentum))
-            case "adam" | "adamw":
-                return updates.Adam(parameters, lr, betas, eps)
-            case "nadam" if self.keras.family is Family.KERAS_2_15:
-                return updates.NAdam(parameters, lr, betas, eps)
-            case "nadam":
-                return optim.NAdam(parameters, lr, betas, eps, momentum_decay=1.0 if modern else 0.004)
-            case "rmsprop" if modern or momentum:
-                return updates.RMSprop(parameters, lr, settings["rho"], momentum, eps)
-            case "rmsprop":
-                return optim.RMSprop(parameters, lr, settings["rho"], eps)
-            case "adadelta":
-                return optim.Adadelta(parameters, lr, settings["rho"], eps)
-        start = settings.get("initial_accumulator_value", 0.0)
-        if modern:  # epsilon inside the root is the same as a higher start
-            start, eps = start + eps, 0.0
-        return optim.Adagrad(parameters, lr, initial_accumulator_value=start, eps=eps)
-
-
-def _set_rate(schedule: Callable[[int], float] | None, decay: float, optimizer: optim.Optimizer, *_: object) -> None:
-    for group in optimizer.param_groups:
-        step = group["steps_done"] = group.get("steps_done", -1) + 1
-        group["base_lr"] = group["lr"]
-        rate = group["base_lr"] * (schedule(step) / schedule(0) if schedule and schedule(0) else 1)
-        if schedule and not schedule(0):
-            rate = schedule(step)  # a warm-up from zero has no start to scale
-        group["lr"] = rate / (1 + decay * step)
-
-
-def _restore_rate(optimizer: optim.Optimizer, *_: object) -> None:
-    """As in Keras, an epoch's schedule reads and sets the rate before its decay."""
-    for group in optimizer.param_groups:
-        group["lr"] = group["base_lr"]
-
-
-def _clip(settings: Mapping[str, Any], jointly: bool, optimizer: optim.Optimizer, *_: object) -> None:
-    weights = _trained(optimizer)
-    if norm := settings["clipnorm"]:
-        for together in [weights] if jointly else [[weight] for weight in weights]:
-            nn.utils.clip_grad_norm_(together, norm, foreach=False)
-    if value := settings["clipvalue"]:
-        nn.utils.clip_grad_value_(weights, value, foreach=False)
-
-
-@torch.no_grad()
-def _shrink_weights(decay: float, optimizer: optim.Optimizer, *_: object) -> None:
-    for weight in _trained(optimizer):
-        weight.mul_(1 - decay * optimizer.param_groups[0]["lr"])
-
-
-def _keep_velocity(optimizer: optim.Optimizer, *_: object) -> None:
-    """Keras's velocity keeps the rate of each past step. torch's buffer is scaled by today's, so convert it."""
-    for group in optimizer.param_groups:
-        before = group.setdefault("velocity_lr", group["lr"])
-        if group["lr"] and group["lr"] != before:
-            for state in optimizer.state.values():
-                state["momentum_buffer"].mul_(before / group["lr"])
-            group["velocity_lr"] = group["lr"]
-
-
-def _trained(optimizer: optim.Optimizer) -> list[torch.Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None]
+    def _beta(self, beta: float) -> float:
+        """Where Keras rounds it to float32 first, 1 - beta differs in the fifth digit."""
+        if self.keras.family.has_new_optimizers and self.name != "nadam":
+            return beta
+        return float(np.float32(beta))
 
 
 def learning_rate_of(optimizer: optim.Optimizer) -> float:

@@ -28,6 +28,11 @@ class Quirk(Enum):
     EPSILON_IS_SMALLER = auto()  # 1e-8
     PLAIN_MOVING_AVERAGES = auto()  # as in Keras 3, unlike the rest of its family
     UNKNOWN_MOVING_AVERAGES = auto()
+    NORMALS_IGNORE_THE_CUT = auto()  # so their standard deviation is 12% short
+    ATTENTION_HAS_FANS_OF_CONVOLUTION = auto()
+    ACTIVITY_PENALTY_IS_A_SUM = auto()  # it is not divided by the batch size
+    IGNORES_CLIPPING = auto()
+    CLIPS_NORM_FIRST = auto()  # before clipvalue, and there is no global_clipnorm
     # Losses
     ALWAYS_CLIPS = auto()  # no cross-entropy looks behind the activation
     ACTIVATIONS_HIDE_LOGITS = auto()  # only the usual pair of activation and cross-entropy finds them
@@ -74,6 +79,11 @@ _QUIRKS = {
     Quirk.EPSILON_IS_SMALLER: [("2.0", "2.0")],
     Quirk.PLAIN_MOVING_AVERAGES: [("2.0", "2.0")],
     Quirk.UNKNOWN_MOVING_AVERAGES: [("2.3", "2.3")],
+    Quirk.NORMALS_IGNORE_THE_CUT: [("2.0", "2.1")],
+    Quirk.ATTENTION_HAS_FANS_OF_CONVOLUTION: [("2.0", "3.14")],
+    Quirk.ACTIVITY_PENALTY_IS_A_SUM: [("2.0", "2.3"), ("3.0", "3.13")],
+    Quirk.IGNORES_CLIPPING: [("tf-2.0", "tf-2.1")],
+    Quirk.CLIPS_NORM_FIRST: [("2.0", "tf-2.3")],
     Quirk.ALWAYS_CLIPS: [("2.0", "2.2")],
     Quirk.ACTIVATIONS_HIDE_LOGITS: [("2.0", "tf-2.3")],
     Quirk.CLIPS_SOFTMAX_OF_STEPS: [("2.3", "tf-2.1")],

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from repro.keras.initializers import spare_biases
+from repro.keras.roles import spare_biases
 
 
 def counted_weights(model: nn.Module) -> list[Tensor]:

@@ -109,7 +109,7 @@ class Assembly:
         """As Keras's `evaluate`, or as the validation after an epoch."""
         steps = self.fit.validation_steps if source is self.data.val else None
         if batch_size is None:
-            may_grow = steps is None and self.objective.allows_other_batch_sizes
+            may_grow = steps is None and self.objective.allows_other_batch_sizes and not self.rules.penalises_outputs
             batch_size = self.network.evaluation_batch_size if may_grow else self.batch_size
         self.model.eval()
         tally = Tally(self.objective)

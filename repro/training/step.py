@@ -6,6 +6,8 @@ from torch.optim import Optimizer
 
 from repro.data.batch import Batch, Values
 from repro.experiment.fit import Fit
+from repro.keras.base_optimizer import BaseOptimizer
+from repro.keras.gradients import plain_embeddings
 from repro.keras.layer_rules import LayerRules
 from repro.keras.objective import Objective
 from repro.training.network import Network
@@ -29,9 +31,16 @@ class Step:
         self._gradient = fit.gradient
         self._loss_after_update = fit.loss_after_update
         self._weights = list(network.model.parameters())
+        self._embeddings = plain_embeddings(network.model)
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         batch = self._example.filled_with(tensors)
+        if not self._embeddings or not isinstance(self.optimizer, BaseOptimizer):
+            return self._train(batch)
+        with self.optimizer.watching(self._embeddings):
+            return self._train(batch)
+
+    def _train(self, batch: Batch) -> Tensor:
         outputs, losses = self.forward(batch, training=True)
         if self._gradient is None:
             losses[0].backward()
