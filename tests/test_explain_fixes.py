@@ -107,8 +107,8 @@ class Port:
             return self.changed(data=(data["x"], data["y"]))
         if given := re.fullmatch(r"give \w+ (.*)", fix):
             return self.changed(optimizer=partial(self.arguments["optimizer"], **eval(f"dict({given[1]})")))
-        if decay := re.fullmatch(r"remove weight_decay from \w+, and add (.*)", fix):
-            return self.changed(optimizer=partial(self.arguments["optimizer"], weight_decay=0)).applied(decay[1])
+        if fix.startswith("# First remove weight_decay"):
+            return self.changed(optimizer=partial(self.arguments["optimizer"], weight_decay=0), statements=fix)
         return self.changed(statements=fix)
 
     def fixed(self, kind, *, sure=True, words=None, line=None, **by_hand):
@@ -180,7 +180,7 @@ def test_another_formula(optimizer):
 
 
 @pytest.mark.parametrize(("momentum", "sure"), [(0.9, True), (0, False)])
-def test_weight_decay_becomes_a_penalty_on_the_real_layers(momentum, sure):
+def test_weight_decay_becomes_a_regulariser_on_the_real_layers(momentum, sure):
     optimizer = partial(optim.SGD, lr=0.1, momentum=momentum, weight_decay=0.002)
     probe = port(layers=lambda: nn.Sequential(nn.Flatten(), Net()), optimizer=optimizer).fixed(
         "weight-decay", sure=sure

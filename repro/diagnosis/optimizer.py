@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from torch import nn, optim
+from torch import Tensor, nn, optim
 
 from repro.diagnosis.finding import Effect, Finding
 from repro.diagnosis.fixes import arguments
@@ -107,25 +107,15 @@ def other_formula(probe: Probe) -> Iterator[Finding]:
 
 def weight_decay(probe: Probe) -> Iterator[Finding]:
     keras, optimizer = probe.keras, probe.optimizer
-    groups = [group for group in optimizer.param_groups if group.get("weight_decay")]
-    if not keras or not groups or groups[0].get("decoupled_weight_decay") or isinstance(optimizer, optim.AdamW):
+    if not keras or isinstance(probe.fit.optimizer, optimizers.Optimizer) or isinstance(optimizer, optim.AdamW):
         return
-    terms = []
-    for group in groups:
-        decayed = set(group["params"])
-        kernels = [
-            f"{path}.weight.square().sum()"
-            for layer, path in probe.paths.items()
-            if isinstance(layer, (*KERNEL_LAYERS, nn.Embedding)) and layer.weight in decayed
-        ]
-        if kernels:
-            terms.append(f"{group['weight_decay']:g} * ({' + '.join(kernels)})")
-    if not terms:
+    groups = [group for group in optimizer.param_groups if group.get("weight_decay")]
+    if not groups or groups[0].get("decoupled_weight_decay"):
         return
     decay = groups[0]["weight_decay"]
     evidence = (
         f"l2({decay:g}) pulls twice as hard as weight_decay={decay:g}, spares biases, and adds to the printed loss. "
-        "Keep in the penalty only the layers that the source regularises, with the source's factor."
+        "Regularise only the layers that the source does, with the source's factor."
     )
     # For plain SGD, the weight_decay of newer Keras releases is the same as torch's.
     may_be_copied = keras.family.has_new_optimizers and isinstance(optimizer, optim.SGD) and not groups[0]["momentum"]
@@ -133,14 +123,15 @@ def weight_decay(probe: Probe) -> Iterator[Finding]:
         evidence += " The port is right as it is if the source passes weight_decay to its optimiser."
     elif keras.family.has_new_optimizers:
         evidence += " If the source passes weight_decay to its optimiser instead, pass it to keras.optimizer."
-    penalty = " + ".join(terms)
-    addition = f"add to your penalty: {penalty}" if probe.fit.penalty else f"add penalty=lambda model: {penalty}"
+    lines = [f"# First remove weight_decay from {type(optimizer).__name__}."]
+    for group in groups:
+        lines += _regularisation(probe, set(group["params"]), group["weight_decay"])
     yield Finding(
         "weight-decay",
         Effect.SHIFTS,
         "torch's weight_decay is not Keras's regulariser",
         evidence,
-        f"remove weight_decay from {type(optimizer).__name__}, and {addition}",
+        "\n".join(lines),
         sure=not may_be_copied,
     )
 
@@ -159,6 +150,18 @@ def other_release(probe: Probe) -> Iterator[Finding]:
         _fix(probe, translated) if translated else f"take the optimiser from {probe.keras_name}",
         sure=False,
     )
+
+
+def _regularisation(probe: Probe, decayed: set[Tensor], factor: float) -> Iterator[str]:
+    """A layer that has a regulariser already keeps it."""
+    keras = probe.keras_name
+    for layer, path in probe.paths.items():
+        annotation = vars(layer).get("keras_annotation")
+        if annotation and annotation.regularizers:
+            continue
+        if isinstance(layer, (*KERNEL_LAYERS, nn.Embedding, nn.RNNBase)) and decayed.intersection(layer.parameters()):
+            role = "embeddings" if isinstance(layer, nn.Embedding) else "kernel"
+            yield f"{keras}.layer({path}, {role}_regularizer={keras}.regularizers.L2({factor:g}))"
 
 
 def _rate_fix(probe: Probe, rate: float) -> str:
