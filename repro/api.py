@@ -11,6 +11,7 @@ from msgspec import structs
 
 from repro.errors import ReproError, option, spelled
 from repro.experiment import catalogue
+from repro.files import write_json
 from repro.measurements import CompileMode
 from repro.runs.settings import MOST_WORKERS, Settings, Slurm, require_whole, slurm_option
 from repro.runs.store import Folder, StoredRun, shortest
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from repro.runs.plan import Plan
     from repro.views.comparison import Comparison
     from repro.views.explanation import Explanation
+    from repro.views.steps import Recorded
 
 Target: TypeAlias = "str | Path | Experiment"
 
@@ -199,6 +201,57 @@ def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Expla
     with catalogue.running(loaded[0].experiment):
         diagnosis = inspect_port(loaded[0], Path(data_dir).expanduser() if data_dir else None)
     return Explanation(**structs.asdict(diagnosis))
+
+
+@_collecting_seldom()
+def record(
+    source: str | Path,
+    port: str | Path,
+    *,
+    fit: int | None = None,
+    python: str | Path | None = None,
+    time_limit: float = 600,
+    progress: bool = True,
+) -> "Recorded":
+    """Run a source in real Keras, write the recording beside its port, and check the port against it.
+
+    This runs the source's code, as Run All in Jupyter would. From then on `run` and `explain` repeat the check, and
+    need no TensorFlow for it.
+
+    Args:
+        source: A notebook or a Python script.
+        port: The file of the experiment that ports it.
+        fit: Which of the source's fits, as `repro import` counts. The default is that of the port's references.
+        python: The Python of another environment that has Keras.
+        time_limit: The seconds after which the source is stopped.
+        progress: Show what the source is doing, in a terminal.
+
+    Raises:
+        ReproError: If nothing could be recorded.
+    """
+    if not Path(port).expanduser().is_file():
+        raise ReproError(f"There is no file {port}. Write the port first; `repro import` starts one.")
+    (loaded,) = catalogue.load_all([Path(port)])
+    assert loaded.file
+
+    from repro.checking.port import check_port
+    from repro.sources.recording.format import recording_path
+    from repro.sources.recording.launch import record_source
+    from repro.training.assembly import Conditions
+    from repro.views.progress import status_display
+    from repro.views.steps import Recorded
+
+    with status_display(progress) as status:
+        recording = record_source(
+            Path(source).expanduser(),
+            fit=fit or loaded.experiment.references.first_fit_of(Path(source).name),
+            count=len(loaded.experiment.fits),
+            python=str(python) if python else None,
+            time_limit=time_limit,
+            progress=status,
+        )
+    write_json(recording_path(loaded.file), recording)
+    return Recorded(**structs.asdict(check_port(loaded.file, recording, Conditions())))
 
 
 def assert_reproduces(*experiments: Target, **options: Any) -> Run:

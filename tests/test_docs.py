@@ -59,7 +59,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 def test_every_option_and_public_name_is_in_the_manual(cli):
     manual = "".join(page.read_text() for page in PAGES)
-    helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "explain"))
+    helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "record", "explain"))
     names = [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__, *(field.name for field in fields(repro.Fit))]
     code = " ".join(re.findall(r"`[^`]+`", manual))
     assert set(names) - set(re.findall(r"[\w-]+", code)) == {"continues"}  # which `continued` sets

@@ -106,6 +106,18 @@ def import_file(options: Namespace) -> int:
     return 0
 
 
+def record(options: Namespace) -> int:
+    from repro.views.steps import step_check_view
+
+    with _prints_to_stderr():
+        check = api.record(options.source, options.port, **_given(options, "fit", "python", "time_limit"))
+    if options.json:
+        print(exports.as_json(exports.step_summary(check, options.all)))
+    else:
+        terminal.show(step_check_view(check, options.all))
+    return 0 if check.result == "matches" else 1
+
+
 def explain(options: Namespace) -> int:
     with _prints_to_stderr():
         explanation = api.explain(options.experiment, data_dir=options.data_dir)
@@ -123,6 +135,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "report": report,
     "compare": compare,
     "import": import_file,
+    "record": record,
     "explain": explain,
 }
 

@@ -63,12 +63,26 @@ def build_parser() -> argparse.ArgumentParser:
     importer.add_argument("--to", type=Path, metavar="FILE.py", help="write this module, and references beside it")
     importer.add_argument("--columns", metavar="NAMES", help="name a loop's bare columns, as in step,cost,W,b")
 
+    _add_record(command("record", "run a notebook's code in real Keras, and check a port against it", results=False))
     explain = command("explain", "look for the reason why a port differs", results=False)
     explain.add_argument("experiment", metavar="EXPERIMENT", help="a built-in name or a file")
 
     for added in (run, explain):
         added.add_argument("--data-dir", type=Path, metavar="DIR", help="a torchvision folder with the data sets")
     return parser
+
+
+def _add_record(record: argparse.ArgumentParser) -> None:
+    record.epilog = "This runs the source's code, as Run All in Jupyter would. Record only sources that you trust."
+    add = record.add_argument
+    add("source", type=Path, metavar="SOURCE", help="a notebook or a Python script")
+    add(
+        "--for", type=Path, dest="port", required=True, metavar="FILE.py", help="the port; the recording goes beside it"
+    )
+    add("--fit", type=int, metavar="K", help="which fit, as `import` counts (default: that of the port's references)")
+    add("--python", metavar="PATH", help="the Python of another environment that has Keras")
+    add("--time-limit", type=float, metavar="SECONDS", help="for running the source (default: 600)")
+    add("--all", action="store_true", help="show every comparison")
 
 
 def _add_run(run: argparse.ArgumentParser) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import structs
 from torch import nn
 
+from repro.checking.port import check_port
 from repro.data.folder import data_dir
 from repro.data.splits import CPU
 from repro.diagnosis import evaluation, logits, loss, model, optimizer, samples, weights
-from repro.diagnosis.finding import Diagnosis, Finding
+from repro.diagnosis.finding import Diagnosis, Effect, Finding
 from repro.diagnosis.output import Output
 from repro.diagnosis.probe import Probe, probes_of
 from repro.errors import ReproError, describe
@@ -21,8 +22,11 @@ from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import repeatable, seed_everything
 from repro.hardware.device import default_threads
 from repro.measurements import Hyperparameters, Measurements
+from repro.sources.recording.format import recording_beside
+from repro.training.assembly import Conditions
 from repro.verdict.figures import Figures
 from repro.verdict.spread import why_stale
+from repro.verdict.steps import Aspect, Compared, StepCheck
 
 # Among findings of equal effect, the order of these lists holds: a cause before its symptom.
 OF_THE_WIRING = (
@@ -85,12 +89,43 @@ def inspect_port(loaded: Loaded, folder: Path | None) -> Diagnosis:
     for number, findings in of_fits.items():
         found += [_titled(f"Fit {number}", finding) if len(experiment.fits) > 1 else finding for finding in findings]
     found.sort(key=lambda finding: finding.effect)
+    recording = recording_beside(loaded.file)
+    if recording and loaded.file:
+        found = _with_step_check(found, check_port(loaded.file, recording, Conditions(), folder))
     return Diagnosis(
         experiment=loaded.name,
         keras=experiment.keras.release if experiment.keras else None,
         findings=[finding for finding in found if finding.sure],
         doubts=[finding for finding in found if not finding.sure],
     )
+
+
+def _with_step_check(found: list[Finding], check: StepCheck) -> list[Finding]:
+    """The recording shows what the source does. So its differences lead, and a match settles every guess."""
+    if check.result == "matches":
+        return []
+    differences = [
+        Finding(
+            f"step-{item.aspect.name.lower()}",
+            Effect.OTHER_EXPERIMENT,
+            _title_of(item),
+            check.sentence_of(item),
+            item.remark,
+        )
+        for item in check.differences
+    ]
+    # A loss shows only that something between the last layer and the targets is wrong. A probe may know what.
+    cause = next((finding for finding in found if finding.sure and finding.effect is Effect.RUINS), None)
+    if cause and differences and check.differences[0].aspect is Aspect.LOSS:
+        found.remove(cause)
+        differences[0] = structs.replace(cause, evidence=f"{differences[0].evidence} {cause.evidence}")
+    # Many weights start from a wrong initialiser for one reason.
+    first_of_each_kind = {finding.kind: finding for finding in reversed(differences)}
+    return [finding for finding in differences if first_of_each_kind[finding.kind] is finding] + found
+
+
+def _title_of(difference: Compared) -> str:
+    return f"{difference.subject[0].upper()}{difference.subject[1:]} is not the source's"
 
 
 def _models_without_parameters(experiment: Experiment) -> dict[int, list[Finding]]:

@@ -57,6 +57,11 @@ class BaseOptimizer(Optimizer):
             return nullcontext()
         return self._lookups.watching(embeddings, self._trains)
 
+    def gradient_of(self, weight: Tensor) -> Tensor | None:
+        """In place of `weight.grad`, which an embedding does not get while it is watched."""
+        gradient = self._lookups.gradient_of(weight, sums_first=True)
+        return None if gradient is None else gradient.dense
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = None

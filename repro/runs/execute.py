@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Protocol
 
+from repro.checking.port import check_port
 from repro.experiment.catalogue import Loaded
 from repro.files import write_json
 from repro.measurements import CompileMode
@@ -15,8 +16,10 @@ from repro.runs.slurm import SlurmArray
 from repro.runs.spreads import save_spread
 from repro.runs.store import Entry
 from repro.runs.worker import Job, work
+from repro.sources.recording.format import recording_beside
 from repro.verdict.judge import judge
 from repro.verdict.outcome import Outcome
+from repro.verdict.steps import StepCheck
 
 Progress = Callable[[str, float], None]  # hears an experiment's name, and which share of it is done
 
@@ -50,9 +53,11 @@ def execute(plan: Plan, progress: Progress) -> None:
             if not workers and min(record.jobs, len(job.seeds)) > 1:
                 workers = LocalWorkers(job.share(record.jobs))
                 cleanup.callback(workers.cancel)
+            is_judged = folder.verdict_file(entry.name).exists()
+            step_check = None if is_judged else _step_check(job, item)
             _train(job, entry, item, workers, progress)
-            if not folder.verdict_file(entry.name).exists():
-                write_json(folder.verdict_file(entry.name), _conclude(plan, entry, item, workers))
+            if not is_judged:
+                write_json(folder.verdict_file(entry.name), _conclude(plan, entry, item, workers, step_check))
             progress(entry.name, 1)
     if all(folder.read_outcome(entry).verdict != "failed" for entry in record.experiments):
         shutil.rmtree(folder.scratch, ignore_errors=True)
@@ -83,6 +88,13 @@ def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
     )
 
 
+def _step_check(job: Job, item: Loaded) -> StepCheck | None:
+    recording = recording_beside(item.file)
+    if recording is None or item.file is None:
+        return None
+    return check_port(item.file, recording, job.overrides, job.data_dir)
+
+
 def _train(job: Job, entry: Entry, item: Loaded, workers: Workers | None, progress: Progress) -> None:
     before = entry.seeds - len(job.seeds)
     progress(entry.name, before / entry.seeds)
@@ -94,7 +106,7 @@ def _train(job: Job, entry: Entry, item: Loaded, workers: Workers | None, progre
         time.sleep(workers.poll_seconds)
 
 
-def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -> Outcome:
+def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None, step_check: StepCheck | None) -> Outcome:
     folder, experiment = plan.folder, item.experiment
     runs = [folder.read_seed(entry.name, seed) for seed in folder.stored_seeds(entry.name)]
     if workers and len(runs) < entry.seeds:
@@ -109,6 +121,7 @@ def _conclude(plan: Plan, entry: Entry, item: Loaded, workers: Workers | None) -
         release=experiment.keras.release if experiment.keras else None,
         overridden=bool(entry.changes),
         saves_spread=plan.record.save_spread,
+        step_check=step_check,
     )
     if plan.record.save_spread:
         outcome.notes.append(save_spread(item, plan.record, outcome, runs))

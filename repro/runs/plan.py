@@ -28,6 +28,7 @@ from repro.runs.settings import Settings, Slurm
 from repro.runs.slurm import require_slurm
 from repro.runs.spreads import check_can_save_spread
 from repro.runs.store import BUILT_IN, IN_MEMORY, Entry, Folder, Record
+from repro.sources.recording.format import recording_beside
 from repro.training.seeds import load_all_data
 
 
@@ -66,6 +67,8 @@ def new_plan(
     if save_spread:
         for item in loaded:
             check_can_save_spread(item, settings)
+    for item in loaded:
+        recording_beside(item.file)  # a damaged one is named before any training
     folder = Folder.create(results)
     try:
         record = Record(

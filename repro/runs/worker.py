@@ -35,6 +35,10 @@ class Job:
     save_weights: bool
     module_path: list[str] = field(default_factory=lambda: list(sys.path))
 
+    @property
+    def overrides(self) -> Conditions:
+        return Conditions(lr=self.settings.lr, epochs=self.settings.epochs, batch_size=self.settings.batch_size)
+
     def share(self, workers: int) -> list["Job"]:
         return [replace(self, seeds=self.seeds[start::workers]) for start in range(min(workers, len(self.seeds)))]
 
@@ -62,9 +66,8 @@ def work(job: Job, experiment: Experiment, progress: Progress = lambda _: None) 
 def _train_while_unchanged(job: Job, experiment: Experiment, waiting: list[int], progress: Progress) -> None:
     settings = job.settings
     device = torch.device(job.device)
-    overrides = Conditions(lr=settings.lr, epochs=settings.epochs, batch_size=settings.batch_size)
     has_many_seeds = settings.seeds > 1 and not experiment.deterministic
-    trainer = SeedTrainer(experiment, device, overrides, job.paces, has_many_seeds=has_many_seeds)
+    trainer = SeedTrainer(experiment, device, job.overrides, job.paces, has_many_seeds=has_many_seeds)
     with repeatable(device, settings.threads):
         while waiting and not (trainer.experiment_has_changed and job.source.exists()):
             done = len(job.seeds) - len(waiting)

@@ -17,6 +17,7 @@ from repro.verdict.figures import Figures
 from repro.verdict.outcome import Check, Outcome, Status, Verdict
 from repro.verdict.requirements import epoch_checks
 from repro.verdict.spread import changes_since, why_stale
+from repro.verdict.steps import StepCheck
 from repro.verdict.stopping import patience_checks
 from repro.verdict.structure import structure_checks
 from repro.verdict.thresholds import threshold_check
@@ -42,11 +43,13 @@ def judge(
     release: str | None = None,
     overridden: bool = False,
     saves_spread: bool = False,
+    step_check: StepCheck | None = None,
 ) -> Outcome:
     """`release` is the Keras release that the port names. `overridden` says that a run's options changed the fits."""
     failure = _failure(name, runs)
     if failure:
         failure.source = references.source
+        failure.step_check = step_check
         return failure
     references = as_printed_by(release, references)
     # Judged against the last spread, each new one could move a little further from the source.
@@ -64,7 +67,7 @@ def judge(
         hearings = [Figures.of(references, runs, deterministic, reading) for reading in _readings(references)]
         # The reading that leaves the fewest misses, and of equals the true mean.
         figures, checks = min(((figures, figures.checks()) for figures in hearings), key=lambda pair: _misses(pair[1]))
-        outcome = _outcome(name, figures, checks, thresholds)
+        outcome = _outcome(name, figures, checks, thresholds, step_check)
     outcome.notes += [*notes, *_unevenness(runs)]
     return outcome
 
@@ -106,7 +109,13 @@ def _misses(checks: list[Check]) -> int:
     return sum(check.status == "miss" for check in checks)
 
 
-def _outcome(name: str, figures: Figures, figure_checks: list[Check], thresholds: Sequence[Threshold]) -> Outcome:
+def _outcome(
+    name: str,
+    figures: Figures,
+    figure_checks: list[Check],
+    thresholds: Sequence[Threshold],
+    step_check: StepCheck | None,
+) -> Outcome:
     references, runs = figures.references, figures.runs
     fits = runs[0].fits
     checks = [
@@ -116,8 +125,10 @@ def _outcome(name: str, figures: Figures, figure_checks: list[Check], thresholds
         *figure_checks,
         *(threshold_check(threshold, figures) for threshold in thresholds),
     ]
-    verdict, reason = _decide(checks, figures)
+    verdict, reason = _decide_with_step_check(checks, figures, step_check)
     notes = list(dict.fromkeys(fit.note for run in runs for fit in run.fits if fit.note))
+    if step_check:
+        notes += _notes_on(step_check, verdict, checks)
     if figures.reading:
         notes.append(f"The source's progress bar did not print the true mean. Ours follows it: {figures.reading}.")
     return Outcome(
@@ -131,6 +142,7 @@ def _outcome(name: str, figures: Figures, figure_checks: list[Check], thresholds
         deterministic=figures.deterministic,
         reading=figures.reading,
         checks=checks,
+        step_check=step_check,
         curves=list(curves_of(runs)),
         finals=list(finals_of(figures, thresholds)),
         watched=sorted({name for fit in fits for name in fit.watched}),
@@ -144,7 +156,33 @@ def _outcome(name: str, figures: Figures, figure_checks: list[Check], thresholds
     )
 
 
-def _decide(checks: list[Check], figures: Figures) -> tuple[Verdict, str]:
+def _decide_with_step_check(checks: list[Check], figures: Figures, steps: StepCheck | None) -> tuple[Verdict, str]:
+    if steps and steps.differences:
+        first = steps.differences[0]
+        return "differs", f"{steps.sentence_of(first)} Fix: {first.remark}."
+    follows_code = steps is not None and steps.result == "matches"
+    verdict, reason = _decide(checks, figures, follows_code)
+    miss = next((check for check in checks if check.status == "miss"), None)
+    if steps and follows_code and miss and miss.kind != "threshold":
+        cause = (
+            "The port follows the source's code, so the saved output probably came from other code, data or weights."
+        )
+        reason = " ".join([reason, cause, *steps.doubts])
+    return verdict, reason
+
+
+def _notes_on(steps: StepCheck, verdict: Verdict, checks: list[Check]) -> Iterator[str]:
+    if steps.result == "incomplete":
+        yield f"The step check is incomplete. {steps.sentence_of(steps.unchecked[0])}"
+    if steps.result == "matches":
+        yield f"Step check: {steps.summary}"
+    if verdict == "reproduced" and any(check.status == "unjudged" for check in checks):
+        yield "That alone decides, since the printed numbers take more seeds to judge: --seeds 20, or seeds=20."
+
+
+def _decide(checks: list[Check], figures: Figures, follows_code: bool) -> tuple[Verdict, str]:
+    """A port that `follows_code` of its source needs printed numbers only not to contradict that."""
+
     def first(status: Status) -> Check | None:
         return next((check for check in checks if check.status == status), None)
 
@@ -160,6 +198,8 @@ def _decide(checks: list[Check], figures: Figures) -> tuple[Verdict, str]:
         return verdict, f"Training reached NaN or inf in seed {diverged[0]}{others}."
     if missing := first("missing"):
         return "inconclusive", missing.reason or _explain_missing(missing, figures.runs[0])
+    if follows_code:
+        return "reproduced", ""
     if unjudged := first("unjudged"):
         return "inconclusive", unjudged.reason or _TOO_FEW_SEEDS
     if not any(check.kind in ("figure", "threshold") and check.status == "ok" for check in checks):

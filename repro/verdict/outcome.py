@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from repro.measurements import CodePath, Hyperparameters, Key, Layer, Reading
+from repro.verdict.steps import StepCheck
 
 Verdict = Literal["reproduced", "differs", "inconclusive", "failed"]
 # "missing" and "unjudged" make a verdict inconclusive. "skipped" is a number that a right port need not measure.
@@ -75,6 +76,8 @@ class Outcome(Struct, omit_defaults=True):
     """Why it was not reproduced."""
     notes: list[str] = []
     """Remarks that do not change the verdict."""
+    step_check: StepCheck | None = None
+    """How the port compared with a recording of real Keras, if one lies beside it."""
     bad_input: bool = False
     """Whether it failed over a mistake in the data or the Fit, and not a crash."""
     basis: str = ""

@@ -80,7 +80,9 @@ def headline(outcome: Outcome) -> list[Check]:
 
 def tally(outcome: Outcome) -> str:
     parts = []
-    if outcome.checked:
+    if outcome.step_check:
+        parts.append(f"step check {outcome.step_check.result}")
+    if outcome.checked and not _are_unjudged(outcome):
         parts.append(f"{outcome.matched} of {outcome.checked} numbers match")
     if outcome.skipped:
         parts.append(f"{outcome.skipped} skipped")
@@ -94,12 +96,18 @@ def tally(outcome: Outcome) -> str:
 
 def total(run: StoredRun) -> str:
     reproduced = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
-    matched = sum(outcome.matched for outcome in run.experiments)
-    checked = sum(outcome.checked for outcome in run.experiments)
+    judged = [outcome for outcome in run.experiments if not _are_unjudged(outcome)]
+    matched = sum(outcome.matched for outcome in judged)
+    checked = sum(outcome.checked for outcome in judged)
     text = f"{reproduced} of {len(run.experiments)} reproduced"
     if checked:
         text += f"; {matched:,} of {checked:,} numbers match"
     return text
+
+
+def _are_unjudged(outcome: Outcome) -> bool:
+    """A count of the printed numbers would mislead where the step check has decided in their place."""
+    return outcome.step_check is not None and any(check.status == "unjudged" for check in outcome.checks)
 
 
 def length_of_fit(outcome: Outcome, index: int) -> str:

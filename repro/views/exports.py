@@ -14,6 +14,7 @@ from repro.files import write_output, writing
 from repro.measurements import FitMeasurements
 from repro.runs.store import Entry, Folder, StoredRun
 from repro.verdict.outcome import Outcome
+from repro.verdict.steps import StepCheck
 from repro.views.cells import Cells, advice, cells, headline, printable, tally
 
 SUMMARY_FORMAT = 1
@@ -43,6 +44,7 @@ def _summary_of(entry: Entry, outcome: Outcome, everything: bool) -> dict[str, A
         "first_miss": outcome.first_miss,
         "changes": entry.changes,
         "notes": outcome.notes,
+        "step_check": outcome.step_check and step_summary(outcome.step_check, everything),
         "seeds": outcome.seeds,
         "paths": outcome.paths,
         "seconds": outcome.seconds,
@@ -50,6 +52,12 @@ def _summary_of(entry: Entry, outcome: Outcome, everything: bool) -> dict[str, A
     if everything:
         fields["checks"] = outcome.checks
     return fields
+
+
+def step_summary(check: StepCheck, everything: bool = False) -> dict[str, Any]:
+    document = {"result": check.result, "source": check.source, "keras": check.keras}
+    lists = {"differences": check.differences, "unchecked": check.unchecked, "doubts": check.doubts}
+    return document | lists | ({"compared": check.compared} if everything else {})
 
 
 def as_json(document: object) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from repro.views.cells import printable
 
@@ -23,6 +24,16 @@ def progress_display(wanted: bool) -> Iterator[Display]:
         yield from _in_terminal(console)
     else:
         yield lambda name, share: None
+
+
+@contextmanager
+def status_display(wanted: bool) -> Iterator[Callable[[str], None]]:
+    """One line that says what is going on, for work whose length is not known."""
+    if not wanted or not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    with Console(stderr=True).status("") as status:
+        yield lambda text: status.update(Text(printable(text)))
 
 
 def _in_terminal(console: Console) -> Iterator[Display]:

@@ -11,6 +11,7 @@ from rich.text import Text
 from repro.measurements import Key
 from repro.runs.store import Entry, StoredRun, shortest
 from repro.verdict.outcome import Check, Outcome, position
+from repro.verdict.steps import StepCheck
 from repro.views.cells import Cells, advice, cells, headline, number, printable, tally, total
 
 WIDTH = 80
@@ -19,7 +20,7 @@ WIDEST_UNWRAPPED_VALUES = 57
 _STYLES = {
     **dict.fromkeys(["reproduced", "ok", "same"], "green"),
     **dict.fromkeys(["differs", "failed", "MISS", "moved"], "bold red"),
-    **dict.fromkeys(["inconclusive", "absent", "unsure", "unknown"], "yellow"),
+    **dict.fromkeys(["inconclusive", "absent", "unsure", "unknown", "unchecked"], "yellow"),
     "skipped": "dim",
 }
 
@@ -49,7 +50,15 @@ def run_view(run: StoredRun, everything: bool = False) -> RenderableType:
 
 def outcome_view(run: StoredRun, entry: Entry, outcome: Outcome, everything: bool = False) -> RenderableType:
     title = Text.assemble((printable(outcome.name), "bold"), ": ", _word(outcome.verdict), _aside(outcome))
-    return Group(title, *map(_indented, _tables(outcome, everything)), *map(_sentence, advice(run, entry, outcome)))
+    tables = list(_tables(outcome, everything))
+    if everything and outcome.step_check:
+        tables += [Text(), step_table(outcome.step_check)]
+    return Group(title, *map(_indented, tables), *map(_sentence, advice(run, entry, outcome)))
+
+
+def step_table(check: StepCheck) -> Table:
+    rows = [(item.subject, item.keras, item.ours, item.status) for item in check.compared]
+    return table(("compared", "Keras", "the port", ""), rows, numeric=False)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = True) -> Table:

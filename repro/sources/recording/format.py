@@ -8,6 +8,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from repro.files import read_json
+
 
 class Array(Struct, frozen=True):
     dtype: Literal["float32", "float64", "int64"]
@@ -155,3 +157,9 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def recording_path(module: str | Path) -> Path:
     return Path(module).with_suffix(".recording.json")
+
+
+def recording_beside(module: Path | None) -> Recording | None:
+    if module is None or not recording_path(module).exists():
+        return None
+    return read_json(recording_path(module), Recording, "Restore it, or write it again with `repro record`.")

@@ -1,0 +1,157 @@
+"""Hold each fit of a port against its recording."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from repro.checking.bench import Bench, Match, Releases
+from repro.checking.data import compare_data
+from repro.checking.layers import compare_dropout, compare_layers
+from repro.checking.optimizer import compare_optimizers, judge_torchs_formula
+from repro.checking.pairing import NoCounterpart
+from repro.checking.search import best_match
+from repro.checking.settings import compare_settings
+from repro.checking.start import compare_start
+from repro.checking.steps import compare_gradients, compare_losses, compare_metrics, compare_updates
+from repro.checking.trials import run_trials
+from repro.checking.watch import path_of
+from repro.checking.wording import layer_call, layer_title
+from repro.data.batch import tensors_of
+from repro.data.randomness import global_random_state
+from repro.experiment.description import Experiment
+from repro.hardware.arithmetic import repeatable
+from repro.keras.interface import Keras
+from repro.keras.weights import counted_weights
+from repro.sources.recording.format import Recording
+from repro.training.assembly import Conditions
+from repro.training.seeds import conditions_of, load_all_data
+from repro.verdict.steps import Aspect, Compared, StepCheck
+
+CPU = torch.device("cpu")
+
+
+def check_steps(experiment: Experiment, recording: Recording, overrides: Conditions) -> StepCheck:
+    """On one CPU thread, so that the result is the same wherever the port is trained."""
+    printed = experiment.references.keras or recording.printed_by
+    recorded_with = Keras(recording.behaves_as)
+    releases = Releases(recorded_with, Keras(printed) if printed else experiment.keras or recorded_with)
+    compared: list[Compared] = []
+    with repeatable(CPU, threads=1), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        data = load_all_data(experiment, CPU)
+        for index, (fit, recorded) in enumerate(zip(experiment.fits, recording.fits, strict=False)):
+            bench = Bench(fit, data[index], recorded, conditions_of(experiment, index + 1, overrides), releases)
+            rows = [*_compare_model(bench), *compare_settings(bench, experiment.references, index + 1)]
+            for row in rows:
+                row.fit = index + 1
+            compared += sorted(rows, key=lambda row: list(Aspect).index(row.aspect))
+    if len(experiment.fits) != len(recording.fits):
+        remark = f"the recording has {len(recording.fits)} and the port {len(experiment.fits)}; record it again"
+        compared.append(Compared(Aspect.SETTINGS, "every fit", "unchecked", remark=remark))
+    return StepCheck(recording.source, recording.keras, compared, recording.doubts)
+
+
+def _compare_model(bench: Bench) -> Iterator[Compared]:
+    if not bench.input_forms():
+        yield _other_shapes(bench, "inputs")
+        return
+    try:
+        match = best_match(bench)
+    except NoCounterpart as unpaired:
+        yield _unpaired(bench, unpaired.layer, [])
+        return
+    weights = dict(bench.model.named_parameters())
+    extra = [name for name in match.pairing.left_over if name in weights and weights[name].requires_grad]
+    if extra:
+        yield _unpaired(bench, None, extra)
+    elif bench.recorded.steps.targets and match.targets is None:
+        yield _other_shapes(bench, "targets")
+    else:
+        rows = _compare_steps(bench, match)
+        yield from rows
+        # Under a wrong reading of the port, the rest would only add false leads.
+        if not any(row.aspect is Aspect.LAYERS and row.status != "same" for row in rows):
+            yield from compare_data(bench, match)
+        yield from compare_start(bench, match)
+
+
+def _compare_steps(bench: Bench, match: Match) -> list[Compared]:
+    """Each stage is compared only if all that it is computed from was the same."""
+    optimizer = compare_optimizers(bench)
+    trials = run_trials(bench, match, optimizer.stand_in if optimizer else None)
+    losses = list(compare_losses(bench, trials))
+    gradients = list(compare_gradients(bench, match, trials))
+    rows = compare_layers(bench, match, trials, ends_alike=_are_same([*losses, *gradients]))
+    if not _are_same([*rows, *losses]) and _draws_random_numbers(bench, match):
+        remark = "the port draws random numbers other than for dropout or from a normal distribution"
+        return [Compared(Aspect.LAYERS, "the forward pass", "unchecked", remark=remark)]
+    if _are_same(rows):
+        rows += compare_dropout(bench, trials)
+        rows += _up_to_first_difference([*losses, *gradients])
+    is_alike_so_far = _are_same(row for row in rows if row.aspect is not Aspect.DROPOUT)
+    if optimizer:
+        if optimizer.is_torchs_formula and is_alike_so_far:
+            judge_torchs_formula(bench.recorded, optimizer.row, run_trials(bench, match).exact, trials.exact)
+        rows.append(optimizer.row)
+    if is_alike_so_far and (optimizer is None or optimizer.row.status == "same"):
+        rows += _up_to_first_difference([*compare_updates(bench, match, trials), *compare_metrics(bench, trials)])
+    return rows
+
+
+def _are_same(rows: Iterable[Compared]) -> bool:
+    return all(row.status == "same" for row in rows)
+
+
+def _up_to_first_difference(rows: Iterable[Compared]) -> Iterator[Compared]:
+    for row in rows:
+        yield row
+        if row.status != "same":
+            return
+
+
+def _draws_random_numbers(bench: Bench, match: Match) -> bool:
+    before = global_random_state()
+    with bench.loaded(match.pairing):
+        bench.watch_pass(bench.inputs(match.inputs), training=True)
+    return global_random_state() != before
+
+
+def _other_shapes(bench: Bench, part: str) -> Compared:
+    """Samples of the same rank and another size are other data. Any other form may be the same data."""
+    theirs = [array.shape[1:] for array in getattr(bench.recorded.steps, part).values()]
+    ours = [tuple(tensor.shape[1:]) for tensor in tensors_of(getattr(bench.assembly.example, part))]
+    keras, port = (" and ".join(map(str, shapes)) for shapes in (theirs, ours))
+    prepares = any(
+        layer.kind.startswith(("Resizing", "Cropping", "ZeroPadding")) for layer in bench.recorded.layers[:2]
+    )
+    has_same_ranks = [len(shape) for shape in theirs] == [len(shape) for shape in ours]
+    if has_same_ranks and bench.data.train.is_in_memory and not prepares:
+        return Compared(
+            Aspect.DATA, f"the shape of the {part}", "differs", keras, port, "data=", "prepare them as the source does"
+        )
+    return Compared(
+        Aspect.LAYERS, "the model", "unchecked", remark=f"its {part} have the shape {port}, and Keras's {keras}"
+    )
+
+
+def _unpaired(bench: Bench, layer: int | None, extra: list[str]) -> Compared:
+    """A port with as many weights in other shapes may compute the same. One with more or fewer cannot."""
+    fit = bench.recorded
+    theirs = sum(math.prod(weight.shape) for weight in fit.weights if weight.probe)
+    ours = sum(weight.numel() for weight in counted_weights(bench.model))
+    if ours == theirs:
+        what = path_of(extra[0]) if layer is None else layer_title(fit.layers[layer])
+        return Compared(Aspect.WEIGHTS, "the weights", "unchecked", remark=f"{what} has no counterpart of its shape")
+    row = Compared(Aspect.WEIGHTS, "the number of weights", "differs", f"{theirs:,}", f"{ours:,}")
+    if layer is None:
+        row.place, row.remark = path_of(extra[0]), "remove this weight, which the source does not have"
+    else:
+        shapes = " and ".join(str(fit.weights[index].shape) for index in fit.layers[layer].weights)
+        missing = fit.layers[layer]
+        row.remark = (
+            f"give the model a layer like {missing.name}, {layer_call(missing)}, with weights of the shapes {shapes}, "
+            "and see that it is in model.parameters()"
+        )
+    return row

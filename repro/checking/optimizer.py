@@ -1,0 +1,162 @@
+"""Compare the optimisers alone, on made-up gradients that show every setting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn, optim
+
+from repro.checking.bench import Bench
+from repro.checking.tolerance import EPSILON, LONG_SUM
+from repro.checking.trials import MakeOptimizer, Trial
+from repro.checking.wording import call_text
+from repro.errors import ReproError
+from repro.keras import optimizers
+from repro.keras.interface import Keras
+from repro.keras.optimizers import set_learning_rate
+from repro.sources.recording.format import RecordedFit
+from repro.sources.recording.in_keras.probes import optimizer_problem
+from repro.verdict.steps import Aspect, Compared
+
+# Keras takes 1 - beta**t in float32, which for a beta of 0.999 loses three digits.
+PATH_TOLERANCE = LONG_SUM + 1000 * EPSILON
+NEGLIGIBLE_EFFECT = 0.01  # on how fast the loss falls; a rate that is 5% off has five times this
+
+
+@dataclass(frozen=True)
+class OptimizerCheck:
+    row: Compared
+    stand_in: MakeOptimizer | None = None  # for the recorded steps, where the port's is right but not the recorded one
+    is_torchs_formula: bool = False  # it has Keras's settings, and puts epsilon elsewhere
+
+
+def compare_optimizers(bench: Bench) -> OptimizerCheck | None:
+    """None where either cannot run alone. The recorded steps then still compare them."""
+    recorded, releases = bench.recorded.optimizer, bench.releases
+    ours = _path_of(bench.fit.optimizer, bench.conditions.lr)
+    if ours is None or recorded.path is None:
+        return None
+    as_recorded = _like_source(releases.recorded, recorded.kind, recorded.config)
+    expected: NDArray[Any] | None = recorded.path.values
+    source = as_recorded
+    if not releases.are_alike:
+        source = _like_source(releases.printed, recorded.kind, recorded.given)
+        expected = _path_of(source) if source else None
+    if expected is None:
+        return None
+
+    theirs = call_text(recorded.kind, _shown(source.settings if source else recorded.given))
+    row = Compared(
+        Aspect.OPTIMIZER, "the optimiser", "same", theirs, _described(bench.assembly.optimizer), "optimizer="
+    )
+    if _is_same_path(expected, ours):
+        return OptimizerCheck(row, None if releases.are_alike else as_recorded)
+    twin = _path_of(partial(_torchs_twin, source)) if source else None
+    if twin is not None and _is_same_path(twin, ours):
+        return OptimizerCheck(row, as_recorded, is_torchs_formula=True)
+    row.status, row.remark = "differs", _fix(bench.recorded)
+    return OptimizerCheck(row)
+
+
+def judge_torchs_formula(fit: RecordedFit, row: Compared, with_torchs: Trial, with_kerass: Trial) -> None:
+    """Where epsilon stands matters only for small gradients. So it is judged by its effect on this model."""
+    ours, theirs = (sum(_fall_of_loss(trial)) for trial in (with_torchs, with_kerass))
+    effect = abs(ours / theirs - 1) if theirs else 0.0
+    if effect > NEGLIGIBLE_EFFECT:
+        row.status = "differs"
+        row.ours = f"torch's {row.ours}"
+        row.remark = f"{_fix(fit)}, since torch's formula changes this model's steps by {effect:.0%}"
+
+
+def _fall_of_loss(trial: Trial) -> Iterator[float]:
+    """To first order, weight by weight."""
+    for gradient, change in zip(trial.gradients, trial.changes, strict=True):
+        yield float(np.nansum(np.abs(gradient.astype(np.float64) * change)))
+
+
+def _path_of(make: MakeOptimizer, lr: float | None = None) -> NDArray[Any] | None:
+    start, gradients = optimizer_problem()
+    weight = nn.Parameter(torch.from_numpy(start))
+    path = []
+    try:
+        optimizer = make(iter([weight]))
+        if lr is not None:
+            set_learning_rate(optimizer, lr)
+        if [len(group["params"]) for group in optimizer.param_groups] != [1]:
+            return None
+        for gradient in gradients:
+            weight.grad = torch.from_numpy(gradient)
+            optimizer.step()
+            path.append(weight.detach().numpy().copy())
+    except Exception:  # it needs the real model, or torch has no such optimiser
+        return None
+    return np.array(path)
+
+
+def _is_same_path(expected: NDArray[Any], found: NDArray[Any]) -> bool:
+    """Each value against its own movement, since the smallest are those that show epsilon."""
+    start, _ = optimizer_problem()
+    movement = np.abs(expected - start).max(0)
+    allowed = PATH_TOLERANCE * movement + len(expected) * EPSILON * np.abs(start)
+    return bool((np.abs(expected - found) <= allowed).all())
+
+
+def _like_source(keras: Keras, kind: str, settings: dict[str, Any]) -> optimizers.Optimizer | None:
+    """None for an optimiser or a schedule that only the recording can stand for."""
+    settings = {"lr" if name == "learning_rate" else name: value for name, value in settings.items()}
+    if isinstance(settings.get("lr"), dict):
+        return None
+    try:
+        known = keras.optimizer(kind).settings
+        return keras.optimizer(kind, **{name: value for name, value in settings.items() if name in known})
+    except ReproError:
+        return None
+
+
+def _torchs_twin(source: optimizers.Optimizer, weights: Any) -> optim.Optimizer:
+    """torch's class with the same settings. Clipping and decay of the rate have no counterpart there."""
+    settings = source.settings
+    if any(settings.get(name) for name in ("clipnorm", "clipvalue", "global_clipnorm", "decay")):
+        raise LookupError
+    shared = {"lr": settings["lr"], "eps": settings["epsilon"]}
+    if source.name == "rmsprop":
+        centered = bool(settings.get("centered"))
+        return optim.RMSprop(
+            weights, alpha=settings["rho"], momentum=settings.get("momentum", 0), centered=centered, **shared
+        )
+    if source.name == "adagrad":
+        return optim.Adagrad(weights, initial_accumulator_value=settings.get("initial_accumulator_value", 0), **shared)
+    shared["betas"] = settings["beta_1"], settings["beta_2"]
+    if source.name in ("adam", "adamw"):
+        return optim.AdamW(
+            weights, weight_decay=settings.get("weight_decay") or 0, amsgrad=bool(settings.get("amsgrad")), **shared
+        )
+    if source.name == "nadam":
+        return optim.NAdam(weights, **shared)
+    if source.name == "adamax":
+        return optim.Adamax(weights, **shared)
+    raise LookupError(source.name)
+
+
+def _described(optimizer: optim.Optimizer) -> str:
+    group = optimizer.param_groups[0]
+    settings = {
+        name: float(value) if isinstance(value, torch.Tensor) else value
+        for name, value in group.items()
+        if name != "params"
+    }
+    return call_text(type(optimizer).__name__, _shown(settings))
+
+
+def _shown(settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value and not callable(value)}
+
+
+def _fix(fit: RecordedFit) -> str:
+    given = {"learning_rate" if name == "lr" else name: value for name, value in fit.optimizer.given.items()}
+    arguments = call_text("", given)[1:-1]
+    return f'optimizer=keras.optimizer("{fit.optimizer.kind.lower()}"{", " if arguments else ""}{arguments})'

@@ -1,0 +1,128 @@
+"""Compare the distribution that each weight starts from. The recorded steps cannot show it, since they replace it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from repro.checking.bench import Bench, Match
+from repro.checking.pairing import tensors_by_name
+from repro.checking.watch import path_of
+from repro.checking.wording import weight_title
+from repro.keras.releases import Family
+from repro.sources.recording.format import Distribution
+from repro.training.network import Network
+from repro.verdict.steps import Aspect, Compared
+
+ENOUGH_VALUES = 4000
+MOST_BUILDS = 60
+MOST_VALUES_BUILT = 20_000_000
+FALSE_ALARMS = 1e-7  # for each test of each weight
+CUT_NORMAL_STD = 0.87962566  # Keras 2.1 does not make up for the cut, and later releases do
+
+
+def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
+    fit = bench.recorded
+    wanted = {
+        index: name
+        for index, weight in enumerate(fit.weights)
+        if weight.initial and (name := match.pairing.name_for(index))
+    }
+    draws = _draws(bench, match, list(wanted))
+    for index, name in wanted.items():
+        theirs = fit.weights[index].initial
+        assert theirs
+        values = np.concatenate(draws[index])
+        ours_is_orthogonal = _is_orthogonal(draws[index][0].reshape(-1, fit.weights[index].shape[-1]))
+        keras = _text(theirs.quantiles.values, theirs.std)
+        row = Compared(Aspect.START, f"the start of {weight_title(fit, index)}", "same", place=path_of(name))
+        row.keras = f"{theirs.initializer}: {keras}" if theirs.initializer else keras
+        row.ours = _text(values, float(values.std()))
+        is_alike = any(_could_be_drawn_from(theirs, values * factor) for factor in _allowed_factors(bench, theirs))
+        if theirs.is_orthogonal and not ours_is_orthogonal and len(draws[index]) + theirs.count > 2:
+            is_alike = False
+            row.ours += ", not orthogonal"
+        if not is_alike:
+            row.status = "differs"
+            row.remark = _fix(fit.weights[index].name, theirs)
+        yield row
+
+
+def _draws(bench: Bench, match: Match, wanted: list[int]) -> dict[int, list[NDArray[Any]]]:
+    """The values of each weight in new models, until the smallest one has enough. A fixed start counts once."""
+    draws: dict[int, list[NDArray[Any]]] = {index: [] for index in wanted}
+    builds = min(MOST_BUILDS, MOST_VALUES_BUILT // len(bench.probe_values) + 1)
+    growing = set(wanted)
+    for seed in range(builds):
+        if not growing:
+            break
+        model = bench.build_model(seed)
+        if any(nn.parameter.is_lazy(weight) for weight in model.parameters()):
+            Network(model, bench.assembly.example.inputs, bench.data.scale, bench.assembly.batch_size)
+        weights = match.pairing.as_in_keras(dict(tensors_by_name(model)))
+        for index in list(growing):
+            if draws[index] and np.array_equal(draws[index][-1], weights[index]):
+                growing.remove(index)
+                continue
+            draws[index].append(weights[index].copy())
+            if len(draws[index]) * weights[index].size >= ENOUGH_VALUES:
+                growing.remove(index)
+    return draws
+
+
+def _could_be_drawn_from(theirs: Distribution, values: NDArray[Any]) -> bool:
+    """By the Kolmogorov-Smirnov distance, by how many lie outside the other's range, and by the deviation."""
+    quantiles = theirs.quantiles.values
+    slack = 1e-6 * np.abs(quantiles).max()
+    if quantiles[0] == quantiles[-1]:
+        return bool(np.abs(values - quantiles[0]).max() <= slack)
+    rarity = math.log(2 / FALSE_ALARMS)
+    inverse_counts = 1 / theirs.count + 1 / len(values)
+    grid = 1 / min(len(quantiles) - 1, theirs.count)
+
+    ordered = np.sort(values)
+    levels = np.linspace(0, 1, len(quantiles))
+    below = ordered.searchsorted(quantiles - slack, "left") / len(values)
+    up_to = ordered.searchsorted(quantiles + slack, "right") / len(values)
+    distance = max((below - levels).max(), (levels - up_to).max())
+    if distance > math.sqrt(rarity / 2 * inverse_counts) + grid:
+        return False
+
+    ours_outside = below[0] + 1 - up_to[-1]
+    theirs_outside = np.mean((quantiles < ordered[0] - slack) | (quantiles > ordered[-1] + slack)) - 2 / len(quantiles)
+    if max(ours_outside, theirs_outside) > 1.5 * rarity * inverse_counts:
+        return False
+    return abs(float(values.std()) - theirs.std) <= math.sqrt(rarity * inverse_counts) * max(
+        theirs.std, float(values.std())
+    )
+
+
+def _allowed_factors(bench: Bench, theirs: Distribution) -> list[float]:
+    releases = bench.releases
+    is_cut = theirs.initializer.lower().replace("_", "").startswith(("glorotnormal", "henormal", "lecunnormal"))
+    if is_cut and not releases.are_alike and releases.printed.family is Family.KERAS_2_1:
+        return [1, 1 / CUT_NORMAL_STD]
+    return [1]
+
+
+def _is_orthogonal(matrix: NDArray[Any]) -> bool:
+    short = matrix if len(matrix) <= matrix.shape[1] else matrix.T
+    products = short @ short.T
+    return bool(np.allclose(products, products[0, 0] * np.eye(len(short)), atol=1e-4 * products[0, 0]))
+
+
+def _text(values: NDArray[Any], std: float) -> str:
+    if values.min() == values.max():
+        return f"all {values.min():.3g}"
+    return f"{values.min():.3g} to {values.max():.3g} (standard deviation {std:.3g})"
+
+
+def _fix(weight: str, theirs: Distribution) -> str:
+    if not theirs.initializer:
+        return "set the weights that the source sets"
+    if theirs.initializer in ("glorot_uniform", "zeros", "orthogonal"):
+        return f"build the model with keras.initialised(...), which starts it from {theirs.initializer}"
+    return f'keras.layer(layer, {weight.removesuffix("_kernel")}_initializer="{theirs.initializer}")'

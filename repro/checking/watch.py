@@ -1,0 +1,192 @@
+"""Run a port with its randomness switched off, as the source's was, and note all that it computes."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from repro.sources.recording.in_keras.probes import NORMAL_DRAW, order_statistics
+
+_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+_DROPOUTS = {
+    "dropout": "Dropout",
+    "dropout1d": "SpatialDropout",
+    "dropout2d": "SpatialDropout",
+    "dropout3d": "SpatialDropout",
+    "feature_dropout": "SpatialDropout",
+    "alpha_dropout": "AlphaDropout",
+}
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+@dataclass(frozen=True)
+class Computed:
+    """The result of one torch function."""
+
+    function: str
+    place: str
+    shape: tuple[int, ...]
+    size: int
+    fingerprint: NDArray[Any] | None  # its order statistics, if a tensor of its size is looked for
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A dropout that would have acted."""
+
+    kind: str
+    rate: float
+    place: str
+    fingerprint: NDArray[Any] | None  # of its input; None inside a recurrent or an attention layer
+
+
+class Quiet(TorchFunctionMode):
+    """Skips every dropout, and puts a constant in place of each draw from a normal distribution."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        kwargs = kwargs or {}
+        if name.rstrip("_") in _DROPOUTS:
+            return self._skip_dropout(_DROPOUTS[name.rstrip("_")], *args, **kwargs)
+        if func in _RECURRENT:
+            args = self._without_recurrent_dropout(list(args))
+        elif func is F.multi_head_attention_forward:
+            args, kwargs = self._without_attention_dropout(func, args, kwargs)
+        elif func is F.scaled_dot_product_attention:
+            self.note_dropout("Dropout", kwargs.pop("dropout_p", 0.0), None)
+        elif name in ("randn", "randn_like"):
+            with torch.random.fork_rng(devices=[]):
+                return func(*args, **kwargs).fill_(NORMAL_DRAW)
+        elif name in ("normal", "normal_"):
+            return _constant_draw(func, args, kwargs)
+        return func(*args, **kwargs)
+
+    def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
+        """For subclasses."""
+
+    def _skip_dropout(self, kind: str, input: Tensor, p: float = 0.5, *more: Any, **named: Any) -> Tensor:
+        is_training = more[0] if more else named.get("training", named.get("train", True))
+        if is_training:
+            self.note_dropout(kind, p, input)
+        return input
+
+    def _without_recurrent_dropout(self, args: list[Any]) -> list[Any]:
+        """torch drops between stacked layers. The rate is the only float among the arguments."""
+        place = next(index for index, value in enumerate(args) if isinstance(value, float))
+        layers, rate, is_training = args[place - 1 : place + 2]
+        for _ in range(layers - 1 if is_training else 0):
+            self.note_dropout("Dropout", rate, None)
+        args[place] = 0.0
+        return args
+
+    def _without_attention_dropout(self, func: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+        call = inspect.signature(func).bind(*args, **kwargs)
+        if call.arguments.get("training", True):
+            self.note_dropout("Dropout", call.arguments["dropout_p"], None)
+        call.arguments["dropout_p"] = 0.0
+        return call.args, call.kwargs
+
+
+class Watch(Quiet):
+    """`sizes` are those of the tensors that are looked for."""
+
+    def __init__(self, model: nn.Module, sizes: Collection[int]) -> None:
+        super().__init__()
+        self.computed: list[Computed] = []
+        self.dropped: list[Dropped] = []
+        self.used: list[int] = []  # the identities of the tensors that functions were given, in order
+        self.fed: dict[int, tuple[int, NDArray[Any]]] = {}  # for each weight: when it was first used, and on what
+        self._model = model
+        self._sizes = sizes
+        self._open_layers: list[str] = []
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for name, layer in self._model.named_modules():
+                if not isinstance(layer, torch.jit.ScriptModule):
+                    hooks.enter_context(layer.register_forward_pre_hook(self._entering(path_of(name), layer)))
+                    hooks.enter_context(layer.register_forward_hook(self._leave))
+            with self:
+                yield
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        results = [tensor for tensor in _flattened([result]) if tensor.is_floating_point()]
+        if results:
+            self._note_arguments(list(_flattened([*args, *(kwargs or {}).values()])))
+        for tensor in results:
+            self.note(getattr(func, "__name__", ""), tensor)
+        return result
+
+    def _note_arguments(self, tensors: list[Tensor]) -> None:
+        self.used += [id(tensor) for tensor in tensors]
+        weights = [
+            id(tensor) for tensor in tensors[1:] if isinstance(tensor, nn.Parameter) and id(tensor) not in self.fed
+        ]
+        if weights:
+            self.fed |= dict.fromkeys(weights, (len(self.computed), _fingerprint(tensors[0])))
+
+    def note(self, function: str, tensor: Tensor) -> None:
+        fingerprint = _fingerprint(tensor) if tensor.numel() in self._sizes else None
+        self.computed.append(
+            Computed(function.strip("_"), self._place(), tuple(tensor.shape), tensor.numel(), fingerprint)
+        )
+
+    def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
+        if rate > 0:
+            self.dropped.append(Dropped(kind, rate, self._place(), None if inputs is None else _fingerprint(inputs)))
+
+    def _entering(self, path: str, layer: nn.Module) -> Callable[..., None]:
+        return lambda *_: self._open_layers.append(f"{path} ({type(layer).__name__})")
+
+    def _leave(self, *_: object) -> None:
+        self._open_layers.pop()
+
+    def _place(self) -> str:
+        """The innermost layer, and the line of the port if its own code is running."""
+        layer = self._open_layers[-1] if self._open_layers else "the model's output"
+        frame: FrameType | None = sys._getframe()
+        while frame and not frame.f_code.co_filename.endswith("/checking/bench.py"):
+            if not frame.f_code.co_filename.startswith(_LIBRARIES):
+                return f"{layer} in {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+            frame = frame.f_back
+        return layer
+
+
+def path_of(name: str) -> str:
+    """`model[0].inner` for the layer or the weight that torch calls `0.inner`."""
+    parts = [f"[{part}]" if part.isdecimal() else f".{part}" for part in name.split(".") if part]
+    return "model" + "".join(parts)
+
+
+def _constant_draw(func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:
+    with torch.random.fork_rng(devices=[]):
+        drawn: Tensor = func(*args, **kwargs)
+    settings = args[1:] if func.__name__ == "normal_" else args
+    given = {"mean": 0.0, "std": 1.0} | dict(zip(("mean", "std"), settings, strict=False)) | kwargs
+    with torch.no_grad():
+        return drawn.copy_(torch.as_tensor(given["mean"] + given["std"] * NORMAL_DRAW))
+
+
+def _flattened(values: list[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _flattened(list(value))
+
+
+def _fingerprint(tensor: Tensor) -> NDArray[Any]:
+    statistics: NDArray[Any] = order_statistics(tensor.detach().float().numpy())
+    return statistics
