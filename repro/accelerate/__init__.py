@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from repro.accelerate.step import FastStep, Samples, Traceable, Untraceable
+from repro.accelerate.step import FastStep, Samples, Traceable, Untraceable, batches_of
 from repro.errors import ReproError
 from repro.measurements import CodePath, CompileMode
 
@@ -61,6 +61,9 @@ class Stepper:
     def run(self, samples: Samples, batch_size: int) -> Tensor:
         """Train on consecutive batches of these samples, and return the loss and the metrics of each."""
         count = len(samples[0])
+        if self._fast is None and not self._may_compile:
+            batches = batches_of(samples, batch_size) if count > batch_size else [samples]
+            return torch.stack([self._step(*batch) for batch in batches])
         in_whole_batches = count - count % batch_size
         rows: list[Tensor] = []
         for start in range(0, count, batch_size):

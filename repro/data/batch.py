@@ -70,7 +70,7 @@ class Batch:
             raise ReproError(f"The data has {self._shapes()}. Give {what} for each input.")
 
     def __len__(self) -> int:
-        return len(tensors_of(self.inputs)[0])
+        return tensors_of(self.inputs)[0].shape[0]
 
     def __getitem__(self, rows: slice) -> Self:
         return self.map(lambda tensor: tensor[rows])

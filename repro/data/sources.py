@@ -76,7 +76,9 @@ class Indexed(Source):
     def stretches(self, batch_size: int, order: Tensor | None = None) -> Iterator[Stretch]:
         if order is None:
             order = torch.arange(self.rows)
-        batch_size = min(batch_size, self.rows)
+        if batch_size >= self.rows:
+            yield Stretch(self.take(order), self.rows)
+            return
         samples = min(SAMPLES_IN_A_STRETCH, BYTES_IN_A_STRETCH / self.preview.bytes_per_sample)
         for rows in order.split(batch_size * math.ceil(samples / batch_size)):
             yield Stretch(self.take(rows), batch_size)

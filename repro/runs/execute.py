@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Protocol
 
-from repro.checking.port import check_port
 from repro.experiment.catalogue import Loaded
 from repro.files import write_json
 from repro.measurements import CompileMode
@@ -92,6 +91,8 @@ def _step_check(job: Job, item: Loaded) -> StepCheck | None:
     recording = recording_beside(item.file)
     if recording is None or item.file is None:
         return None
+    from repro.checking.port import check_port
+
     return check_port(item.file, recording, job.overrides, job.data_dir)
 
 

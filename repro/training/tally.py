@@ -53,6 +53,10 @@ class Tally:
 
     def latest(self) -> dict[str, float]:
         """Each metric over all batches so far."""
+        if self.steps == 1 and self._waiting:  # a full-batch fit has thousands of such epochs, and nothing to add up
+            return dict(
+                zip(self.names, self._objective.results(self._waiting[0].cpu().double())[0].tolist(), strict=True)
+            )
         self._add_waiting_rows()
         return dict(zip(self.names, self._running[-1][-1].tolist(), strict=True))
 

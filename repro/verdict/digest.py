@@ -19,7 +19,7 @@ def curves_of(runs: Sequence[Measurements]) -> Iterator[Curve]:
             has_running_means = all(metric in fit.running and fit.running_at == fits[0].running_at for fit in fits)
             series = [fit.running[metric] if has_running_means else fit.curves[metric] for fit in fits]
             length = max(map(len, series))
-            epochs = [np.array([values[index] for values in series if index < len(values)]) for index in range(length)]
+            epochs = [[values[index] for values in series if index < len(values)] for index in range(length)]
             curve = Curve(number, metric, [median(epoch) for epoch in epochs], first_epoch=fits[0].initial_epoch + 1)
             if has_running_means:
                 curve.samples = fits[0].running_at

@@ -1,7 +1,8 @@
 """The range in which a right run's metric falls, given other right runs."""
 
 import math
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -70,12 +71,13 @@ class Scale:
         return value
 
 
-def median(values: Array) -> float:
+def median(values: Iterable[float]) -> float:
     """Over the seeds that stayed finite, as long as most did."""
-    is_finite = np.isfinite(values)
-    if is_finite.mean() > 0.5:
-        return float(np.median(values[is_finite]))
-    return float(values[~is_finite][0])
+    values = list(values)
+    finite = [value for value in values if math.isfinite(value)]
+    if 2 * len(finite) > len(values):
+        return float(statistics.median(finite))
+    return float(next(value for value in values if not math.isfinite(value)))
 
 
 def centre_and_std(values: Array) -> tuple[float, float]:
