@@ -292,7 +292,7 @@ def test_a_summary_is_of_the_model_as_it_was_fitted(code, belongs):
 def test_only_the_fitted_models_regulariser_is_named():
     code = "other = Sequential([Dense(1, bias_regularizer=l1(0.5))])\n"
     code += f"model = Sequential([Dense(1, kernel_regularizer=l2(0.002))])\n{FIT}"
-    remark = "A Dense layer has the kernel_regularizer l2(0.002). Add it with penalty=."
+    remark = "A Dense layer has the kernel_regularizer l2(0.002). Add it with keras.layer."
     assert fit_of(code).arguments.remarks == (remark,)
 
 

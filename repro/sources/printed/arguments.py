@@ -248,7 +248,7 @@ def _remarks(call: FitCall) -> list[str]:
     for part in call.parts:
         for name, value in part.keywords.items():
             if name.endswith("_regularizer") and not is_off(value):
-                remarks.append(f"A {part.made_by} layer has the {name} {_described(value)}. Add it with penalty=.")
+                remarks.append(f"A {part.made_by} layer has the {name} {_described(value)}. Add it with keras.layer.")
     return list(dict.fromkeys(remarks))
 
 
