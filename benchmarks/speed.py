@@ -4,6 +4,7 @@ python benchmarks/speed.py [--repeats N] [--only TEXT] [--device cuda]
 """
 
 import argparse
+import compileall
 import os
 import re
 import shutil
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -30,6 +33,7 @@ class Race:
     target: float
     cold: bool = False
     once: bool = False  # its margin is far above the noise
+    company: Command | None = None  # runs beside ours, from its start to its end
     rival_runs: int = 1  # the rival's time is for so many runs, one after the other
     times: list[tuple[float, float]] = field(default_factory=list)
     peaks: list[tuple[float, float]] = field(default_factory=list)
@@ -58,6 +62,7 @@ def races(device: str) -> list[Race]:
     ]
     if device != "cpu":
         return [against_loop("mnist_cnn", cnn, target=5), *untuned]
+    busy = [sys.executable, "-c", "while True: pass"]
     torch, reference = [[sys.executable, "-c", "import torch"]], str(ROOT / "results" / "reference")
     return [
         Race("mnist_cnn, warm", run("mnist_cnn"), "Keras 3", keras("mnist_cnn", ["--xla"]), 2),
@@ -77,14 +82,39 @@ def races(device: str) -> list[Race]:
             rival_runs=20,
         ),
         *untuned,
+        Race(
+            "mnist_cnn beside a busy process", run("mnist_cnn"), "itself alone", [run("mnist_cnn")], 0.5, company=busy
+        ),
+        Race(
+            "mnist_cnn beside a second run",
+            run("mnist_cnn"),
+            "itself alone",
+            [run("mnist_cnn")],
+            0.5,
+            company=run("mnist_cnn"),
+        ),
+        Race(
+            "fashion_mlp beside a busy process",
+            run("fashion_mlp"),
+            "itself alone",
+            [run("fashion_mlp")],
+            0.5,
+            company=busy,
+        ),
+        Race("the Python API beside a busy process", api, "itself alone", [api], 0.5, company=busy),
     ]
+
+
+def environment_for(command: Command, cache: Path) -> dict[str, str]:
+    environment = os.environ | {"REPRO_CACHE_DIR": str(cache), "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    if command[0].startswith(str(PEER)):
+        del environment["PYTHONPATH"]
+    return environment
 
 
 def measure(command: Command, folder: Path, cache: Path) -> tuple[float, float]:
     """Seconds, and the peak resident memory in MB of the largest process in it."""
-    environment = os.environ | {"REPRO_CACHE_DIR": str(cache), "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    if command[0].startswith(str(PEER)):
-        del environment["PYTHONPATH"]
+    environment = environment_for(command, cache)
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
@@ -95,6 +125,21 @@ def measure(command: Command, folder: Path, cache: Path) -> tuple[float, float]:
         if status and not re.search(": differs|moved by", text := output.read()):
             sys.exit(f"{command} failed:\n{text}")
     return seconds, usage.ru_maxrss / 1024
+
+
+@contextmanager
+def running(command: Command | None, folder: Path, cache: Path) -> Iterator[None]:
+    if command is None:
+        yield
+        return
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, cwd=folder, env=environment_for(command, cache), stdout=quiet, stderr=quiet
+    ) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def set_up_peer() -> None:
@@ -111,6 +156,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     chosen = [race for race in races(options.device) if options.only in race.work]
+    compileall.compile_dir(ROOT / "repro", quiet=1)  # as an installation does
     if any("Keras" in race.rival for race in chosen):
         set_up_peer()
     print(
@@ -121,12 +167,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, warm, cold = Path(scratch), Path(scratch) / "warm", Path(scratch) / "cold"
         # Unpacks the data, and compiles the CNN where a race needs that done.
-        epoch = [] if any("warm" in race.work for race in chosen) else ["--batch-size", "500"]
+        epoch = [] if any("mnist_cnn" in race.work for race in chosen) else ["--batch-size", "500"]
         measure([sys.executable, "-m", "repro", "run", "all", "--device", options.device, *epoch], folder, warm)
         for race in chosen:
             for _ in range(1 if race.once else options.repeats):
                 shutil.rmtree(cold, ignore_errors=True)
-                ours = measure(race.ours, folder, cold if race.cold else warm)
+                with running(race.company, folder, warm):
+                    ours = measure(race.ours, folder, cold if race.cold else warm)
                 theirs = min(measure(command, folder, warm) for command in race.rivals)
                 race.times.append((ours[0], theirs[0] * race.rival_runs))
                 race.peaks.append((ours[1], theirs[1]))
@@ -134,7 +181,7 @@ def main() -> None:
             times, peaks = ([*map(median, zip(*pairs, strict=True))] for pairs in (race.times, race.peaks))
             print(
                 f"| {race.work} | {times[0]:.3g} s | {race.rival} | {times[1]:.3g} s "
-                f"| {median(ratios):.2f} ({min(ratios):.2f}–{max(ratios):.2f}) | {race.target:g} "
+                f"| {times[1] / times[0]:.2f} ({min(ratios):.2f}–{max(ratios):.2f}) | {race.target:g} "
                 f"| {peaks[0]:.0f} / {peaks[1]:.0f} |",
                 flush=True,
             )

@@ -142,7 +142,7 @@ def run(
         device=chosen,
         # Many seeds get a thread each, whatever `jobs` is, since a sum's rounding depends on how it is shared out.
         threads=threads or (1 if seeds > 1 else default_threads()),
-        pace=_pace(eager, fast),
+        compile_mode=_compile_mode(eager, fast),
     )
     data = data_dir or os.environ.get("REPRO_DATA_DIR")
     plan = new_plan(
@@ -268,7 +268,7 @@ def _python_number(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
-def _pace(eager: bool, fast: bool) -> CompileMode:
+def _compile_mode(eager: bool, fast: bool) -> CompileMode:
     if eager:
         return "eager"
     if fast:

@@ -40,7 +40,10 @@ def both(device="cpu", **settings):
         "epochs": 3,
     }
     experiment = Experiment(Fit(**defaults | settings))
-    fast, eager = (repro.run(experiment, device=device, **{pace: True}).experiments[0] for pace in ("fast", "eager"))
+    fast, eager = (
+        repro.run(experiment, device=device, **{compile_mode: True}).experiments[0]
+        for compile_mode in ("fast", "eager")
+    )
     assert fast.curves, fast.reason
     assert fast.curves[0].median == pytest.approx(eager.curves[0].median, rel=1e-4)
     assert eager.paths == ["eager"] and not eager.notes

@@ -37,25 +37,25 @@ def with_known_weights(model, seed, bound):
     return model
 
 
-def distance(name, seed, bound, pace="eager", device="cpu", **changes):
+def distance(name, seed, bound, compile_mode="eager", device="cpu", **changes):
     expected = json.loads((DATA / f"{name}-trace.jsonl").read_text().splitlines()[seed])[f"bound_{bound}"]
     fit = catalogue.load(catalogue.built_in()[EXPERIMENTS[name]]).experiment.fits[0]
     model = with_known_weights(fit.model(), seed, bound)
     fit = replace(fit, model=lambda: model, epochs=1, shuffle=False, steps_per_epoch=len(expected), **changes)
     with repeatable(torch.device(device), 2):
         data = replace(load_data(fit, torch.device(device)), val=None, test=None)
-        trained = train_fit(fit, data, 0, Conditions(), pace=pace)
-    assert (trained.measured.path == "eager") == (pace == "eager"), trained.measured.note
+        trained = train_fit(fit, data, 0, Conditions(), compile_mode=compile_mode)
+    assert (trained.measured.path == "eager") == (compile_mode == "eager"), trained.measured.note
     return np.abs(trained.last_epoch.of_batches("loss") - expected).max()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-@pytest.mark.parametrize("pace", ["eager", pytest.param("fast", marks=pytest.mark.full)])
+@pytest.mark.parametrize("compile_mode", ["eager", pytest.param("fast", marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", EXPERIMENTS)
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("bound", TOLERANCES)
-def test_follows_the_original(name, seed, bound, pace, device):
-    assert distance(name, seed, bound, pace, device) < TOLERANCES[bound]
+def test_follows_the_original(name, seed, bound, compile_mode, device):
+    assert distance(name, seed, bound, compile_mode, device) < TOLERANCES[bound]
 
 
 @pytest.mark.parametrize("settings", [{}, {"rho": 0.95}, {"eps": 1e-7}])

@@ -24,19 +24,19 @@ class Stepper:
     The first step creates the optimiser's state, and the second shows side effects. Only then is the step traced.
     """
 
-    def __init__(self, step: Traceable, total_steps: int, pace: CompileMode) -> None:
+    def __init__(self, step: Traceable, total_steps: int, compile_mode: CompileMode) -> None:
         self.path: CodePath = "eager"
         self.note = ""
         self._step = step
-        self._pace = pace
+        self._compile_mode = compile_mode
         self._eager_steps = 0
         self._fast: FastStep | None = None
         self._traced_shapes: list[tuple[object, ...]] = []
         self._snapshots: Snapshots | None = None
         self._traced_from: Snapshot | None = None
         device = step.state()[0].device.type
-        self._may_compile = pace != "eager"
-        if pace == "auto" and total_steps < FEWEST_STEPS.get(device, float("inf")):
+        self._may_compile = compile_mode != "eager"
+        if compile_mode == "auto" and total_steps < FEWEST_STEPS.get(device, float("inf")):
             self._may_compile = False
         if self._may_compile and device == "cuda":
             _keep_step_counts_on_device(step.optimizer)
@@ -122,7 +122,7 @@ class Stepper:
             self._give_up(f"torch {torch.__version__} cannot compile it ({type(error).__name__})")
 
     def _give_up(self, reason: str) -> None:
-        if self._pace == "pinned":
+        if self._compile_mode == "pinned":
             raise ReproError(f"Earlier seeds took the fast path, and this one cannot: {reason}. Start a new run.")
         self._may_compile = False
         self.note = f"Ran eagerly: {reason}."

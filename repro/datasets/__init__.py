@@ -8,7 +8,7 @@ from pathlib import Path
 import torchvision
 
 from repro.data.splits import Data
-from repro.errors import ReproError
+from repro.errors import ReproError, option
 from repro.files import cache_folder, write_atomically
 
 __all__ = ["fashion_mnist", "mnist"]
@@ -61,7 +61,7 @@ def _verified_root(name: str) -> Path:
             continue
         if chosen:
             raise ReproError(
-                f"{path} is missing or damaged. Point --data-dir or REPRO_DATA_DIR at a torchvision folder "
+                f"{path} is missing or damaged. Point {option('data_dir')} or REPRO_DATA_DIR at a torchvision folder "
                 f"that holds {name}/raw, or leave both out to use the copy that ships with repro."
             )
         archive = Path(__file__).parent / _ARCHIVES[name] / f"{file}.gz"

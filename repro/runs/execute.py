@@ -64,7 +64,7 @@ def execute(plan: Plan, progress: Progress) -> None:
 
 def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
     folder, settings = plan.folder, plan.record.settings
-    paces: list[CompileMode] = [settings.pace] * len(item.experiment.fits)
+    compile_modes: list[CompileMode] = [settings.compile_mode] * len(item.experiment.fits)
     missing = set(range(settings.seed, settings.seed + entry.seeds))
     for seed in folder.stored_seeds(entry.name):
         run = folder.read_seed(entry.name, seed)
@@ -72,7 +72,7 @@ def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
             folder.seed_file(entry.name, seed).unlink()  # its cause may be gone, as when a GPU was out of memory
         else:
             missing.discard(seed)
-            paces = ["eager" if fit.path == "eager" else "pinned" for fit in run.fits]
+            compile_modes = ["eager" if fit.path == "eager" else "pinned" for fit in run.fits]
     return Job(
         folder,
         entry.name,
@@ -81,7 +81,7 @@ def _job(plan: Plan, entry: Entry, item: Loaded) -> Job:
         settings=settings,
         seeds=sorted(missing),
         device=settings.device,
-        paces=paces,
+        compile_modes=compile_modes,
         data_dir=plan.data_dir,
         save_weights=plan.record.save_weights,
     )

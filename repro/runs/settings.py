@@ -4,7 +4,7 @@ import math
 import re
 from numbers import Integral, Real
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from repro.errors import ReproError, option, spelled
 from repro.measurements import CompileMode
@@ -41,12 +41,12 @@ class Slurm(Struct, frozen=True):
                 raise ReproError(f"{slurm_option(name)} must be one line of text, not {value!r}.")
 
 
-def slurm_option(field: str, value: object = None) -> str:
+def slurm_option(name: str, value: object = None) -> str:
     """A field of `Slurm` as the user would type it: `Slurm(minutes=...)` in Python, and `--time` otherwise."""
-    flag = "--time" if field == "minutes" else f"--{field}"
+    flag = "--time" if name == "minutes" else f"--{name}"
     if value is None:
-        return spelled(command=flag, python=f"Slurm({field}=...)")
-    return spelled(command=f"{flag} {value}", python=f"Slurm({field}={value!r})")
+        return spelled(command=flag, python=f"Slurm({name}=...)")
+    return spelled(command=f"{flag} {value}", python=f"Slurm({name}={value!r})")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -59,7 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None
     device: str = "cpu"
     threads: int = 1
-    pace: CompileMode = "auto"
+    compile_mode: CompileMode = field(default="auto", name="pace")  # its name in run.json
 
     def __post_init__(self) -> None:
         require_whole(option("seeds"), self.seeds, 1, MOST_SEEDS)

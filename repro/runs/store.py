@@ -258,8 +258,8 @@ class StoredRun:
         for flag, value in options.items():
             if value is not None:
                 words += [flag, str(value)]
-        if settings.pace != "auto":
-            words.append(f"--{settings.pace}")
+        if settings.compile_mode != "auto":
+            words.append(f"--{settings.compile_mode}")
         return shlex.join(words)
 
     def _target(self, entry: Entry) -> str:

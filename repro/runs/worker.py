@@ -30,7 +30,7 @@ class Job:
     settings: Settings
     seeds: list[int]
     device: str
-    paces: list[CompileMode]  # one for each fit
+    compile_modes: list[CompileMode]  # one for each fit
     data_dir: Path | None
     save_weights: bool
     module_path: list[str] = field(default_factory=lambda: list(sys.path))
@@ -67,7 +67,7 @@ def _train_while_unchanged(job: Job, experiment: Experiment, waiting: list[int],
     settings = job.settings
     device = torch.device(job.device)
     has_many_seeds = settings.seeds > 1 and not experiment.deterministic
-    trainer = SeedTrainer(experiment, device, job.overrides, job.paces, has_many_seeds=has_many_seeds)
+    trainer = SeedTrainer(experiment, device, job.overrides, job.compile_modes, has_many_seeds=has_many_seeds)
     with repeatable(device, settings.threads):
         while waiting and not (trainer.experiment_has_changed and job.source.exists()):
             done = len(job.seeds) - len(waiting)

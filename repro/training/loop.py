@@ -43,7 +43,7 @@ def train_fit(
     previous: Assembly | None = None,
     undo: ExitStack | None = None,
     wanted: Wanted | None = None,
-    pace: CompileMode = "eager",
+    compile_mode: CompileMode = "eager",
     progress: Progress = lambda _: None,
 ) -> Trained:
     """Build a fit, or go on from `previous`, and train it. `callbacks` come before the fit's own.
@@ -57,12 +57,17 @@ def train_fit(
     schedule = [LearningRateScheduler(fit.schedule)] if fit.schedule else []
     with assembly.rules.in_force():
         recorder = Recorder(assembly, wanted or Wanted())
-        return _Loop(assembly, recorder, [*callbacks, *schedule, *fit.callbacks], pace, progress).run()
+        return _Loop(assembly, recorder, [*callbacks, *schedule, *fit.callbacks], compile_mode, progress).run()
 
 
 class _Loop:
     def __init__(
-        self, assembly: Assembly, recorder: Recorder, callbacks: list[Callback], pace: CompileMode, progress: Progress
+        self,
+        assembly: Assembly,
+        recorder: Recorder,
+        callbacks: list[Callback],
+        compile_mode: CompileMode,
+        progress: Progress,
     ) -> None:
         self._assembly = assembly
         self._recorder = recorder
@@ -70,7 +75,7 @@ class _Loop:
         self._batch_callbacks = [callback for callback in callbacks if acts_on_batches(callback)]
         self._progress = progress
         self._steps_in_epoch = assembly.feed.steps
-        self._stepper = Stepper(assembly.step, len(assembly.epochs) * (self._steps_in_epoch or 0), pace)
+        self._stepper = Stepper(assembly.step, len(assembly.epochs) * (self._steps_in_epoch or 0), compile_mode)
         if self._batch_callbacks:
             self._stepper.stay_eager("a callback acts on each batch")
         for callback in callbacks:

@@ -60,21 +60,21 @@ def load_all_data(experiment: Experiment, device: torch.device) -> list[Splits]:
 
 
 class SeedTrainer:
-    """Holds what the seeds of an experiment share. `paces` has one entry for each fit."""
+    """Holds what the seeds of an experiment share. `compile_modes` has one entry for each fit."""
 
     def __init__(
         self,
         experiment: Experiment,
         device: torch.device,
         overrides: Conditions,
-        paces: Sequence[CompileMode],
+        compile_modes: Sequence[CompileMode],
         *,
         has_many_seeds: bool,
     ) -> None:
         self._experiment = experiment
         self._device = device
         self._overrides = overrides
-        self._paces = paces
+        self._compile_modes = compile_modes
         self._has_many_seeds = has_many_seeds
         self._data: list[Splits] = []
         self._generators: list[Generator] = []
@@ -144,7 +144,7 @@ class SeedTrainer:
                 undo=undo_fit,
                 previous=assemblies[fit.continues.fit] if fit.continues else None,
                 wanted=Wanted(number, experiment.figures_of(number), rounding=experiment.deterministic),
-                pace=self._paces[index],
+                compile_mode=self._compile_modes[index],
                 progress=_share_of(progress, index, len(experiment.fits)),
             )
             assemblies[fit] = trained.assembly

@@ -43,7 +43,8 @@ def finals_of(figures: Figures, thresholds: Sequence[Threshold]) -> Iterator[Fin
         # A test_ metric that only repeats the last val_ one is listed if a threshold asks for it.
         keys += [threshold.key for threshold in thresholds if threshold.fit == number]
         for key in dict.fromkeys(keys):
-            values = [value for fit in fits if (value := fit.value(key)) is not None]
+            of_each_seed = [fit.value(key) for fit in fits]
+            values = [value for value in of_each_seed if value is not None]
             if len(values) == len(fits):
                 yield _final(figures, key, values)
 

@@ -47,7 +47,8 @@ def patience_checks(references: References, runs: Sequence[Measurements]) -> Ite
     stopped = [run.fits[0] for run in runs if run.fits[0].stopped_early]
     if not references.stopped_early or len(stopped) < FEWEST_RUNS:
         return
-    checks = [check for metric in stopped[0].curves if (check := _patience_check(metric, references, stopped))]
+    by_metric = [_patience_check(metric, references, stopped) for metric in stopped[0].curves]
+    checks = [check for check in by_metric if check]
     # Other metrics may have their best epoch together with the monitored one, so one that agrees is enough.
     yield from sorted(checks, key=lambda check: check.status != "ok")[:1]
 
