@@ -112,3 +112,25 @@ def test_the_command_exits_with_2_and_the_other_experiments_still_run(cli, optio
 def test_a_name_cannot_replace_a_measurement(names):
     with pytest.raises(ReproError, match="Choose another"):
         repro.run(Experiment(fit(**names)))
+
+
+class TwoOutputs(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+
+    def forward(self, x):
+        return dict(zip("ab", super().forward(x).unbind(1), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"sample_weight": {"A": torch.ones(6)}}, "output in the sample weights 'A'"),
+        ({"metrics": {"z": ["mae"]}}, "output in metrics 'z'"),
+        ({"frozen": ["weight", "bias"]}, "no weight to train"),
+        ({"model": lambda: keras.layer(TwoOutputs(), kernel_constraint=keras.regularizers.L2())}, "cannot be L2"),
+    ],
+)
+def test_a_setting_that_would_be_lost_is_named(changes, message):
+    with pytest.raises(ReproError, match=message):
+        repro.run(Experiment(fit(**{"model": TwoOutputs, "data": (X, {"a": ZERO_ONE, "b": ZERO_ONE})} | changes)))

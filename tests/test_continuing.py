@@ -103,3 +103,9 @@ def test_a_base_that_outlives_the_seed_is_not_left_frozen():
     base = unit()
     outcome(fit(model=lambda: nn.Sequential(base, unit()), frozen=["0"]))
     assert base.weight.requires_grad
+
+
+def test_a_schedule_may_take_the_epoch_alone():
+    scheduler = keras.callbacks.LearningRateScheduler(lambda epoch: 0.1 / (epoch + 1))
+    found = curves(fit(data=Data((X, Y), test=(X, Y)), epochs=2, callbacks=[scheduler, Diary()]))
+    assert found["rate"] == pytest.approx([0.1, 0.05])

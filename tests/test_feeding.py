@@ -91,6 +91,18 @@ def test_validation_steps_start_from_the_top_each_time():
     assert curves(validated)["val_loss"] == [1.5, 1.5]
 
 
+@pytest.mark.parametrize(("is_generator", "losses"), [(False, [0.5, 0.5]), (True, [0.5, 2.5])])
+def test_validation_on_a_generator_goes_on_where_it_stopped(is_generator, losses):
+    def counting():
+        return ((torch.zeros(1, 1), torch.tensor([number])) for number in itertools.count())
+
+    def data():
+        return Data((X, Y), validation=counting() if is_generator else counting)
+
+    validated = fit(data=data, loss=keras.loss("mae"), optimizer=STILL, validation_steps=2, epochs=2)
+    assert curves(validated)["val_loss"] == losses
+
+
 def test_a_stream_may_change_its_shapes():
     def sequences():
         for length in (3, 3, 3, 5, 3):

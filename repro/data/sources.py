@@ -37,6 +37,7 @@ class Source(ABC):
     """One split of the data."""
 
     preview: Batch  # the samples that are in memory: all of them, or the first few
+    is_generator: bool = False  # the user gave one, which Keras cannot rewind
     origin: object = None  # the user's object, if it is read again during training
 
     @property
@@ -122,8 +123,11 @@ class Items(Indexed):
 class Stream(Source):
     """Batches from a `DataLoader` or another iterable, or from a function that returns one for each pass."""
 
-    def __init__(self, origin: Iterable[Any] | Callable[[], Iterable[Any]], device: torch.device) -> None:
+    def __init__(
+        self, origin: Iterable[Any] | Callable[[], Iterable[Any]], device: torch.device, *, is_generator: bool = False
+    ) -> None:
         self.origin = origin
+        self.is_generator = is_generator
         self._device = device
         self.preview = next(self._batches())
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from repro.data.batch import Batch, mapped
-from repro.data.sources import Indexed, Source, Tensors, source_of
+from repro.data.sources import Indexed, Source, Stream, Tensors, source_of
 from repro.data.tensors import scaled
 from repro.errors import ReproError
 
@@ -81,7 +81,7 @@ class Splits:
         def source(name: str) -> Source:
             split = getattr(data, name)
             if isinstance(split, Iterator) and callable(given):  # a generator, which only the function can renew
-                return source_of(lambda: getattr(_as_data(given), name), device)
+                return Stream(lambda: getattr(_as_data(given), name), device, is_generator=True)
             return source_of(split, device)
 
         train = source("train")

@@ -1,5 +1,6 @@
 """Keras's callbacks, and the base class for your own."""
 
+import inspect
 import math
 from collections.abc import Callable
 from copy import deepcopy
@@ -28,7 +29,8 @@ class Callback:
                 if logs["accuracy"] > 0.99:
                     self.model.stop_training = True
 
-    Epochs and batches count from 0. A number that `on_epoch_end` adds to `logs` is recorded as a metric.
+    Epochs and batches count from 0. A number that `on_epoch_end` adds to `logs` is recorded as a metric. The model has
+    no `optimizer`: read and set `self.learning_rate`, or use `self.optimizer`.
     """
 
     model: nn.Module
@@ -75,14 +77,21 @@ class Callback:
 
 
 class LearningRateScheduler(Callback):
-    """Sets the rate before each epoch to `schedule(epoch, rate so far)`."""
+    """Sets the rate before each epoch to `schedule(epoch, rate so far)`, or to `schedule(epoch)`."""
 
-    def __init__(self, schedule: Callable[[int, float], float]) -> None:
+    def __init__(self, schedule: Callable[..., float]) -> None:
         self.schedule = schedule
+
+    def rate_for(self, epoch: int, rate: float) -> float:
+        try:
+            inspect.signature(self.schedule).bind(epoch, rate)
+        except TypeError:
+            return float(self.schedule(epoch))
+        return float(self.schedule(epoch, rate))
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
         for group in self.optimizer.param_groups:
-            set_learning_rate(self.optimizer, float(self.schedule(epoch, float(group["lr"]))), group)
+            set_learning_rate(self.optimizer, self.rate_for(epoch, float(group["lr"])), group)
 
 
 class LambdaCallback(Callback):

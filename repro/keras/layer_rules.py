@@ -54,6 +54,11 @@ def annotate(module: nn.Module, settings: Mapping[str, Any], release: str) -> No
             continue
         if isinstance(value, type) or not (callable(value) or isinstance(value, str | regularizers.l1_l2)):
             raise ReproError(f"{setting} must be a name, a function or a value such as L2(0.01), not {value!r}.")
+        other_kind = constraints if setting.endswith("regularizer") else regularizers
+        if type(value).__module__ == other_kind.__name__:
+            raise ReproError(
+                f"{setting} cannot be {value!r}. Give regularisers and constraints each under their own name."
+            )
         if setting == "activity_regularizer":
             _annotate_output(module, regularizers.resolved(value, family_of(release)), release)
             continue

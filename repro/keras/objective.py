@@ -82,6 +82,8 @@ class Objective:
         for head in self.heads:
             head.metrics = _metrics_of(head, self.heads, settings, wanted)
         self._has_several = self.heads[0].name != ""
+        if isinstance(batch.weights, dict):
+            _for_each_output(batch.weights, _output_names(settings, outputs, batch.targets), "the sample weights")
         self._class_weights = _class_weights(settings.class_weight, self.heads, device)
         self._metrics = [named for head in self.heads for named in head.metrics]
         self.loss_names = ["loss", *(f"{head.name}_loss" for head in self.heads if self._has_several)]
@@ -248,12 +250,17 @@ def _weighted_name(name: str, plain: Collection[str], keras: "Keras") -> str:
 
 def _share_of(head: Head, heads: list[Head], metrics: Any) -> Any:
     """The metrics of one output. Those that name no output are for each of them."""
-    if isinstance(metrics, Mapping) and head.name and metrics.keys() & {other.name for other in heads}:
-        names = [other.name for other in heads]
+    names = [other.name for other in heads]
+    if isinstance(metrics, Mapping) and _is_by_output(metrics, names):
         return _for_each_output(metrics, names, "metrics")[names.index(head.name)] or ()
     if isinstance(metrics, list | tuple) and metrics and all(isinstance(part, list | tuple | dict) for part in metrics):
         return metrics[head.index] if head.index < len(metrics) else ()
     return metrics
+
+
+def _is_by_output(metrics: Mapping[str, Any], names: list[str]) -> bool:
+    """Or else the keys are the names of the metrics."""
+    return any(key in names or isinstance(value, list | tuple | dict) for key, value in metrics.items())
 
 
 def listed_metrics(given: Any) -> dict[str, Metric]:

@@ -54,6 +54,7 @@ class Assembly:
         last_epoch = fit.initial_epoch + conditions.epochs if conditions.epochs else fit.epochs
         self.epochs = range(fit.initial_epoch, last_epoch)  # counted from 0
         self._checks_labels = conditions.checks_labels
+        self._validation_feed: Feed | None = None
 
         if previous is None:  # a continued fit also continues the random numbers
             seed_everything(seed)
@@ -114,7 +115,10 @@ class Assembly:
         self.model.eval()
         tally = Tally(self.objective)
         as_in_training = validates and self._validation_weighs_classes()
-        for stretch in Feed(source, batch_size, steps=steps).epoch():
+        feed = Feed(source, batch_size, steps=steps)
+        if validates and steps and source.is_generator:  # each validation goes on where the last one stopped
+            feed = self._validation_feed = self._validation_feed or feed
+        for stretch in feed.epoch():
             samples = stretch.samples
             batches = batches_of(samples.tensors(), stretch.batch_size)
             rows = [self.step.measure(samples.filled_with(batch), as_in_training) for batch in batches]

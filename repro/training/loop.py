@@ -9,6 +9,7 @@ import torch
 from repro.accelerate import Stepper
 from repro.data.sources import Stretch
 from repro.data.splits import Splits
+from repro.errors import ReproError
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, ModelCheckpoint, acts_on_batches
@@ -56,6 +57,8 @@ def train_fit(
     assembly.check_labels()
     schedule = [LearningRateScheduler(fit.schedule)] if fit.schedule else []
     with assembly.rules.in_force():
+        if not any(weight.requires_grad for weight in assembly.model.parameters()):
+            raise ReproError("The fit has no weight to train. Freeze fewer layers.")
         recorder = Recorder(assembly, wanted or Wanted())
         return _Loop(assembly, recorder, [*callbacks, *schedule, *fit.callbacks], compile_mode, progress).run()
 
