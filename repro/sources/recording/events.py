@@ -41,11 +41,6 @@ class Events:
 
     def note(self, event: Event) -> None:
         match event["event"]:
-            case "no_keras":
-                raise ReproError(
-                    f"Recording needs Keras ({event['error']}). Install it with `pip install 'keras-repro[keras]'`, "
-                    f"or name a Python that has it with {option('python')}."
-                )
             case "started":
                 self._started = event
                 self._progress(f"Running {self._source.path.name} in Keras {event['keras']}")
@@ -63,6 +58,8 @@ class Events:
                 self._skipped.append(event["cause"])
             case "timed_out":
                 self._early_end = f"the time limit ran out in {self._place}. Raise {option('time_limit')}"
+            case "crashed" if not self._started:  # even NumPy may be missing
+                raise _no_keras(event["error"] or f"Python ended with status {event['status']}")
             case "crashed":
                 last_words = f" ({event['error']})" if event["error"] else ""
                 self._early_end = f"Python ended with status {event['status']} in {self._place}{last_words}"
@@ -128,3 +125,10 @@ class Events:
         if self._calls:
             return f"the source calls `fit` only {len(self._calls)} time(s){hint}"
         return f"the source never calls Keras's `fit`{hint}"
+
+
+def _no_keras(error: str) -> ReproError:
+    return ReproError(
+        f"Cannot start Keras ({error}). Install it with `pip install 'keras-repro[keras]'`, "
+        f"or name a Python that has it with {option('python')}."
+    )

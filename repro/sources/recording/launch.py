@@ -1,6 +1,7 @@
 """Record a notebook or a script."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from repro.errors import ReproError, option
+from repro.keras.releases import family_of, quirks_of
 from repro.sources.recording.events import Events
 from repro.sources.recording.format import Recording
 from repro.sources.recording.process import run_job
@@ -65,6 +67,7 @@ def _interpreter(python: str | None) -> str:
 
 def _job(source: Source, wanted: range, scratch: Path, records_earlier_fits: bool) -> dict[str, object]:
     """As `in_keras.job.Job` has it."""
+    release = source.written_for
     last = min(wanted.stop - 1, len(source.printed) or sys.maxsize)
     return {
         "source": str(source.path.resolve()),
@@ -73,7 +76,10 @@ def _job(source: Source, wanted: range, scratch: Path, records_earlier_fits: boo
         "cells": [cell.code for cell in source.cells],
         "is_script": source.is_script,
         "logs": source.logs(),
-        "release": source.written_for,
+        "release": release,
+        "family": family_of(release) if release else None,
+        "quirks": [quirk.name for quirk in quirks_of(release)] if release else [],
+        "imports_keras": any(re.search(r"(?m)^\s*(import|from) keras\b", cell.code) for cell in source.cells),
         "first": wanted.start,
         "last": last,
         "records_earlier_fits": records_earlier_fits,

@@ -5,10 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 import psutil
@@ -26,6 +26,7 @@ _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
     "MPLBACKEND": "agg",
     "QT_QPA_PLATFORM": "offscreen",
+    "PLOTLY_RENDERER": "json",
     "BROWSER": "true",
     "PYTHONIOENCODING": "utf-8",
 }
@@ -52,11 +53,11 @@ def run_job(python: str, job: dict[str, Any], scratch: Path, deadline: float, no
             elif has_ended:
                 note({"event": "crashed", "status": process.returncode, "error": _last_line(scratch / "errors.txt")})
                 return
-            elif time.monotonic() > deadline:
+            elif monotonic() > deadline:
                 note({"event": "timed_out"})
                 return
             else:
-                time.sleep(POLL_SECONDS)
+                sleep(POLL_SECONDS)
 
 
 @contextmanager

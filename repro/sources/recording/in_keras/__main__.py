@@ -4,26 +4,33 @@ import os
 import sys
 from pathlib import Path
 
+from . import notebook
 from .datasets import use_shipped_datasets
 from .fits import Fits
 from .job import read_job
+from .mirror import Mirror
 from .releases import load_keras
-from .report import Report, described
+from .report import Report
 from .runner import Runner
 
 
 def main() -> None:
+    notebook.end_with_parent()
     job = read_job(sys.argv[1])
     report = Report(sys.argv[2])
-    try:
-        library, behaves_as = load_keras(job.release)
-    except ImportError as error:
-        report.send("no_keras", error=described(error))
-        return
+    library, old_names, behaves_as = load_keras(job)
     report.send("started", keras=library.release, behaves_as=behaves_as)
     use_shipped_datasets(library, Path(job.datasets))
-    runner = Runner(job, report)
-    runner.run(Fits(library, job, runner, report).note_failure)
+    mirror = Mirror(Path(job.mirror), Path(job.source), "\n".join(job.cells))
+    mirror.guard(library.tf)
+    notebook.skip_shell()
+
+    def after_statement() -> None:
+        old_names.mend_imported()
+        notebook.close_windows()
+
+    runner = Runner(job, mirror.source, report, after_statement)
+    runner.run(Fits(library, job, runner, mirror, report).note_failure)
     report.send("finished")
 
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .library import Library
+from .library import Library, wrap_everywhere
 from .probes import NDArray
 
 
 def use_shipped_datasets(library: Library, folder: Path) -> None:
     for name in ("mnist", "fashion_mnist"):
-        getattr(library.keras.datasets, name).load_data = partial(_load, folder / name.replace("_", "-"))
+        real = getattr(library.keras.datasets, name).load_data
+        wrap_everywhere(real, partial(_load, folder / name.replace("_", "-")))
 
 
 def _load(folder: Path, *args: Any, **kwargs: Any) -> Any:

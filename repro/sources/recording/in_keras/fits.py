@@ -10,6 +10,7 @@ from .capture import Capture
 from .job import Job, Log
 from .layers import all_layers
 from .library import Library, arguments_of, flattened, wrap
+from .mirror import Mirror
 from .report import Document, Report, described
 from .runner import Runner
 from .untrained import Untrained
@@ -18,13 +19,13 @@ _OLD_ARGUMENTS = {"generator": "x", "nb_epoch": "epochs"}
 
 
 class Fits:
-    def __init__(self, library: Library, job: Job, runner: Runner, report: Report) -> None:
+    def __init__(self, library: Library, job: Job, runner: Runner, mirror: Mirror, report: Report) -> None:
         self._library = library
         self._job = job
         self._runner = runner
         self._report = report
         self._capture = Capture(library)
-        self._untrained = Untrained(library, runner, report, self._capture.origins)
+        self._untrained = Untrained(library, runner, mirror, report, self._capture.origins)
         self._unpaired = list(job.logs)
         self._optimizers: List[Any] = []  # of each call so far
         self._numbered = 0  # how many calls have a number, in a source without logs
@@ -93,7 +94,7 @@ class Fits:
         number = event["number"]
         is_wanted = number is not None and number >= self._job.first
         if not is_wanted and not self._job.records_earlier_fits:
-            if not model.built and not data.is_stream(self._library, call.get("x")):
+            if not model.built:
                 self._capture.build(model, data.read_splits(self._library, model, call)[0])
             event["parents"] = self._untrained.fits_of(model)
             return None

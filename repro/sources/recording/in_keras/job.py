@@ -23,6 +23,9 @@ class Job(NamedTuple):
     is_script: bool
     logs: List[Log]
     release: Optional[str]  # the one to follow
+    family: Optional[str]  # of that release, and its quirks, as `repro.keras.releases` names them
+    quirks: List[str]
+    imports_keras: bool  # and not only `tensorflow.keras`
     first: int  # the number of the first fit that is wanted
     last: int
     records_earlier_fits: bool  # because a wanted one may continue them

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from contextlib import contextmanager
+import sys
+from contextlib import contextmanager, suppress
 from typing import Any, Callable, Dict, Iterator, List, Sequence, Tuple
 
 import numpy as np
@@ -78,6 +79,14 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         setattr(owner, name, wrapped(real, wrapper))
 
 
+def wrap_everywhere(real: Any, wrapper: Callable[..., Any]) -> None:
+    """The same for one of Keras's functions, in each of the modules that export it."""
+    replacement, attribute = wrapped(real, wrapper), real.__name__
+    for name, module in list(sys.modules.items()):
+        if name.split(".")[0] in _PACKAGES and getattr(module, "__dict__", {}).get(attribute) is real:
+            setattr(module, attribute, replacement)
+
+
 def wrapped(real: Any, wrapper: Callable[..., Any]) -> Any:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return wrapper(real, *args, **kwargs)
@@ -86,7 +95,8 @@ def wrapped(real: Any, wrapper: Callable[..., Any]) -> Any:
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
         if hasattr(real, attribute):
             setattr(replacement, attribute, getattr(real, attribute))
-    vars(replacement).update(__wrapped__=real, __signature__=inspect.signature(real))
+    with suppress(ValueError):  # a built-in function may have none
+        vars(replacement)["__signature__"] = inspect.signature(real)
     return replacement
 
 

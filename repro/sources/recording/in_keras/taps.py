@@ -79,8 +79,9 @@ class EagerTaps:
             output = real(layer, *args, **kwargs)
         if not self._tensors(output):
             return output
-        if any(tensor is earlier for tensor in self._tensors(output) for earlier in given):
-            output = mapped(self._copy, output)  # or a branch round this layer would seem to come through it
+        first = self._tensors(output)[0]
+        if any(first is earlier for earlier in given):  # a branch round this layer must not seem to come through it
+            output = mapped(lambda tensor: self._copy(tensor) if tensor is first else tensor, output)
         if len(seen) == 1:
             sources = self._add(layer, seen[0], sources, before_activation=True)
         self._remember(output, self._add(layer, self._tensors(output)[0], sources, before_activation=False))
@@ -99,7 +100,7 @@ class EagerTaps:
 
     def _remember(self, output: Any, sources: List[int]) -> None:
         for tensor in self._tensors(output):
-            self._sources[id(tensor)] = tensor, sources
+            self._sources.setdefault(id(tensor), (tensor, sources))
 
     def _sources_of(self, tensors: List[Any]) -> List[int]:
         found: List[int] = []

@@ -10,7 +10,8 @@ import numpy as np
 from . import data
 from .job import Log
 from .layers import leaves_of
-from .library import Library, arguments_of, flattened, mapped, wrap
+from .library import Library, arguments_of, flattened, mapped, wrap, wrap_everywhere
+from .mirror import Mirror
 from .report import Document, Report, name_of
 from .runner import Runner
 from .weights import Origins
@@ -34,22 +35,21 @@ class _Metrics(Dict[str, Any]):
 
 
 class Untrained:
-    def __init__(self, library: Library, runner: Runner, report: Report, origins: Origins) -> None:
+    def __init__(self, library: Library, runner: Runner, mirror: Mirror, report: Report, origins: Origins) -> None:
         self.is_allowed = False
         self.variables: Dict[int, Tuple[Any, int]] = {}  # by id: each with the last call that should have trained it
         self._library = library
         self._runner = runner
+        self._mirror = mirror
         self._report = report
         self._origins = origins
         self._files: Dict[str, Tuple[int, bool]] = {}  # the call whose weights each holds, and if as a checkpoint
         self._metric_names: Dict[int, List[str]] = {}  # by the model's id
-        self._depth = 0
 
         keras = library.keras
         layer = keras.layers.Layer
-        wrap(keras.models, "load_model", self._load_model)
-        if hasattr(keras, "saving"):
-            wrap(keras.saving, "load_model", self._load_model)
+        wrap_everywhere(keras.models.load_model, self._load_model)
+        wrap_everywhere(keras.models.save_model, self._save)
         wrappers: Dict[str, Any] = {
             "get_weights": self._get_weights,
             "set_weights": self._set_weights,
@@ -180,6 +180,9 @@ class Untrained:
         return [STAND_IN] * len(names) if len(names) > 1 else STAND_IN
 
     def _save(self, real: Any, model: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(filepath, (str, os.PathLike)):  # an open file
+            return real(model, filepath, *args, **kwargs)
+        self._mirror.prepare_tree(filepath)
         with self.allowed():
             result = real(model, filepath, *args, **kwargs)
         self._files.pop(os.path.realpath(filepath), None)
@@ -202,7 +205,7 @@ class Untrained:
     def _note_loaded(self, layer: Any, path: Any) -> None:
         weights = self._weights(layer)
         self._origins.note_set_by_hand(weights)
-        written = None if path is None else self._files.get(os.path.realpath(path))
+        written = self._files.get(os.path.realpath(path)) if isinstance(path, (str, os.PathLike)) else None
         for weight in weights:
             self.variables.pop(id(weight), None)
         if written:
