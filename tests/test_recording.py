@@ -279,7 +279,7 @@ def test_a_notebook_for_keras_1_runs_as_it_did(tmp_path):
         ("model.compile(SGD(lr=0.5, decay=0.1), 'mse')\nmodel.fit_generator(iter([(x, y)] * 9), 2)", OLD_LOG),
         "open('/', 'w')  # never reached",
     )
-    recording = record(source, count=1)
+    recording = record(source)
     silent, printed = recording.fits
     assert (recording.behaves_as, recording.skipped) == ("2.1", [])
     assert (silent.printed, silent.epochs, printed.printed, printed.continues) == (None, 4, 1, 0)

@@ -7,7 +7,9 @@ from repro.sources.printed.printout import PrintedFit
 from repro.sources.recording.format import RecordedFit
 from repro.sources.recording.source import Source
 
-_BUILDS_MODEL = re.compile(r"\b(Sequential|Model|load_model)\(|\.compile\(")
+# On lines that are not indented, since a function or a loop may build a new model for each fit
+_BUILDS_MODEL = re.compile(r"(?m)^\w.*(\b(Sequential|Model|load_model)|\.compile)\(")
+_FITS_MODEL = re.compile(r"(?m)^\w.*\.fit(_generator)?\(")
 
 
 def doubts_about(source: Source, fits: list[RecordedFit]) -> list[str]:
@@ -16,7 +18,8 @@ def doubts_about(source: Source, fits: list[RecordedFit]) -> list[str]:
         if fit.printed is not None:
             printed = source.printed[fit.printed - 1]
             doubts += _about_order(source, printed.cell)
-            doubts += _about_gaps(source, printed.cell)
+            if fit.continues is None:
+                doubts += _about_gaps(source, printed.cell)
             doubts += _about_settings(fit, printed)
     return list(dict.fromkeys(doubts))
 
@@ -36,12 +39,9 @@ def _about_order(source: Source, last: int) -> list[str]:
 def _about_gaps(source: Source, last: int) -> list[str]:
     """A cell that ran twice, or was deleted, may have trained the model before the saved log began."""
     building = [index for index, cell in enumerate(source.cells[: last + 1]) if _BUILDS_MODEL.search(cell.code)]
-    constructing = [
-        index for index in building if re.search(r"(Sequential|Model|load_model)\(", source.cells[index].code)
-    ]
-    if not building:
+    if not building or not _FITS_MODEL.search(source.cells[last].code):
         return []
-    first = (constructing or building)[-1]
+    first = building[-1]
     counts = [cell.count for cell in source.cells[first : last + 1] if cell.count]
     missing = sum(max(later - earlier - 1, 0) for earlier, later in pairwise(counts))
     if not missing:

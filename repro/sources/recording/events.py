@@ -66,7 +66,7 @@ class Events:
 
     def lacks_earlier_fits(self) -> bool:
         """Whether a wanted fit continues one that was passed over."""
-        chains = [self._chain(call) for call in self._calls if call.number in self._wanted]
+        chains = [self._chain(call) for call in self._calls if call.number and call.number in self._wanted]
         return any(call.fit is None and call.problem is None for chain in chains for call in chain)
 
     def recording(self, needs_first: bool) -> Recording:

@@ -28,9 +28,13 @@ class Capture:
         self._noise = Noise(library)
         self._first_batch = GraphTaps(library).first_batch if library.builds_graphs else first_batch_eagerly
         self._compiled: Dict[int, Tuple[Any, Dict[str, Any]]] = {}
-        wrap(library.keras.Model, "compile", self._compile)
+        self._first_trainable: Dict[int, List[int]] = {}  # by a model's id, in its first fit since it was compiled
+        # Keras 3 would not compile a loaded model if `Model` seemed to override the method.
+        owner = next(kind for kind in library.keras.Model.__mro__ if "compile" in vars(kind))
+        wrap(owner, "compile", self._compile)
 
     def _compile(self, real: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        self._first_trainable.pop(id(model), None)
         self._compiled[id(model)] = model, arguments_of(real, (model, *args), kwargs)
         return real(model, *args, **kwargs)
 
@@ -49,6 +53,10 @@ class Capture:
         if id(model) not in self._compiled or getattr(model, "optimizer", None) is None:
             raise Refusal("its model was not compiled with one optimiser")
         compiled = self._compiled[id(model)][1]
+        trainable = [id(variable) for variable in model.trainable_weights]
+        if self._library.is_keras_3 and self._first_trainable.setdefault(id(model), trainable) != trainable:
+            # Whether Keras 3 heeds the change depends on whether it happens to trace the step again.
+            raise Refusal("`trainable` has changed since the fit before. Compile the model again after the change")
         leaves = leaves_of(self._library, model)
         variables = [variable for leaf in leaves for variable in leaf.variables]
         layers = _describe_layers(leaves)

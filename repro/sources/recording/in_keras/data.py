@@ -85,7 +85,8 @@ def by_name(arrays: Any, names: Sequence[str], prefix: str) -> Dict[str, Documen
 
 def input_names(model: Any) -> List[str]:
     tensors = flattened(getattr(model, "inputs", None))
-    return list(getattr(model, "input_names", None) or [tensor.name for tensor in tensors])
+    names = getattr(model, "input_names", None) or [tensor.name for tensor in tensors]
+    return [f"input_{index}" if name.startswith("keras_tensor") else name for index, name in enumerate(names)]
 
 
 def output_names(model: Any) -> List[str]:

@@ -70,6 +70,14 @@ class Effects:
         is_straight = not any(node in steps for fork in forks for node in ast.walk(fork))
         return is_straight and len(fits) == 1 and len(steps) == len(leading)
 
+    def is_silent(self) -> bool:
+        """Whether all its fits say `verbose=0`."""
+        settings = [
+            ast.dump(word.value) for _, call in self.fit_calls() for word in call.keywords if word.arg == "verbose"
+        ]
+        quiet = [ast.dump(ast.parse(text, mode="eval").body) for text in ("0", "False")]
+        return sum(setting in quiet for setting in settings) == len(self.fit_calls())
+
     def draws(self) -> bool:
         """Whether it seems to draw random numbers for data."""
         for _, call in self.calls():

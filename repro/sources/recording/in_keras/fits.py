@@ -11,6 +11,7 @@ from .job import Job, Log
 from .layers import all_layers
 from .library import Library, arguments_of, flattened, wrap
 from .mirror import Mirror
+from .optimizers import set_rate
 from .report import Document, Report, described
 from .runner import Runner
 from .untrained import Untrained
@@ -103,6 +104,8 @@ class Fits:
         self._capture.build(model, train)
         parents = event["parents"] = self._untrained.fits_of(model)
         fit = self._capture.record(model, call, train, validation, self._untrained.variables)
+        if fit["epoch_rates"]:  # a later fit with this optimiser starts from there
+            set_rate(self._library, model.optimizer, fit["epoch_rates"][-1])
         fit.update(
             place=self._runner.place,
             printed=number if self._job.logs else None,

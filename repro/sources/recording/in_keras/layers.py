@@ -56,7 +56,7 @@ def _in_containers(items: Any) -> List[Any]:
 
 
 def _is_metric(layer: Any) -> bool:
-    return hasattr(layer, "update_state")
+    return hasattr(layer, "update_state") and hasattr(layer, "result")  # a preprocessing layer has the first too
 
 
 def _weights(layer: Any) -> List[Any]:

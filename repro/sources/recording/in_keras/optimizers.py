@@ -88,6 +88,13 @@ def rate_in(config: Document) -> Any:
     return config.get("learning_rate", config.get("lr"))
 
 
+def set_rate(library: Library, optimizer: Any, rate: float) -> None:
+    if library.builds_graphs:
+        library.assign([optimizer.lr], [rate])
+    else:
+        optimizer.learning_rate = rate
+
+
 def _schedule(optimizer: Any) -> Any:
     rate = vars(optimizer).get("_learning_rate", vars(optimizer).get("_hyper", {}).get("learning_rate"))
     return rate if callable(rate) and hasattr(rate, "get_config") else None

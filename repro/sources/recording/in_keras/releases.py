@@ -35,6 +35,11 @@ def load_keras(job: Job) -> Tuple[Library, OldNames, str]:
         keras = import_module("keras")
         library = Library(tf, keras, _release(keras.__version__))
         aliases = {}
+        if not is_apart and not library.is_keras_3:  # in some of these, only `tf.keras` has all the public names
+            library = Library(tf, import_module("tensorflow.keras"), library.release)
+            for name in ("optimizers", "utils"):
+                bare = vars(import_module(f"keras.{name}"))
+                bare.update({**vars(getattr(library.keras, name)), **bare})
     else:
         library = Library(tf, import_module("tensorflow.keras"), f"tf-{_release(tf.__version__)}")
         aliases = {} if find_spec("keras") else {"keras": "tensorflow.keras"}
@@ -50,7 +55,7 @@ def _follow(library: Library, job: Job) -> None:
     if job.family in ("2.1", "tf-2.0"):
         _use_legacy_optimizers(library, job)
     if job.family == "2.1" or str(job.release).startswith("tf-1"):
-        _use_old_recurrent_defaults(library)
+        _use_old_recurrent_defaults(library, has_hard_sigmoid=not str(job.release).startswith("2.3"))
     if "ACTIVATIONS_HIDE_LOGITS" in job.quirks:
         _hide_logits(library, always="ALWAYS_CLIPS" in job.quirks)
     if "LOSS_PICKS_ACCURACY" in job.quirks:
@@ -87,12 +92,12 @@ def _with_old_defaults(name: str, epsilon: float) -> Any:
     return construct
 
 
-def _use_old_recurrent_defaults(library: Library) -> None:
+def _use_old_recurrent_defaults(library: Library, has_hard_sigmoid: bool) -> None:
     def with_defaults(defaults: Dict[str, Any]) -> Any:
         return lambda real, layer, *args, **kwargs: real(layer, *args, **{**defaults, **kwargs})
 
     for name in ("LSTM", "LSTMCell", "GRU", "GRUCell"):
-        defaults: Dict[str, Any] = {"recurrent_activation": "hard_sigmoid"}
+        defaults: Dict[str, Any] = {"recurrent_activation": "hard_sigmoid"} if has_hard_sigmoid else {}
         if name.startswith("GRU"):
             defaults["reset_after"] = False
         wrap(getattr(library.keras.layers, name), "__init__", with_defaults(defaults))

@@ -88,7 +88,7 @@ class EagerTaps:
         return output
 
     def _copy(self, tensor: Any) -> Any:
-        copy = self._library.tf.identity(tensor)
+        copy = self._library.tf.reshape(tensor, tensor.shape)  # TensorFlow 2.0's `identity` makes no new tensor
         for name in ("_keras_mask", "_keras_logits"):
             if hasattr(tensor, name):
                 setattr(copy, name, getattr(tensor, name))

@@ -134,7 +134,7 @@ def _probe(name: str, shape: Sequence[int], mean: float, std: float) -> Tuple[fl
     elif std > 1e-6 * abs(mean):
         centre = mean if abs(mean) > std / 4 else 0.0
         width = std * math.sqrt(3)
-    elif len(shape) >= 2:
+    elif len(shape) >= 2 and name != "bias":
         fans = int(np.prod(shape[:-2])) * (shape[-2] + shape[-1])
         centre, width = mean, math.sqrt(6 / fans)
     else:
