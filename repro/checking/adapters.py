@@ -16,6 +16,7 @@ from repro.sources.recording.format import Array
 
 Shape = tuple[int, ...]
 MOST_FORMS = 12
+MOST_ASSIGNMENTS = math.factorial(6)
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def forms_of(recorded: dict[str, Array], example: Values, *, are_targets: bool) 
     if isinstance(example, dict) and example.keys() == recorded.keys():
         assignments = iter([tuple(names.index(name) for name in example)])
     forms: list[Form] = []
-    for assignment in islice(assignments, 720):
-        pairs = zip(assignment, tensors, strict=True)
+    for assignment in islice(assignments, MOST_ASSIGNMENTS):
         options = [
-            list(_adapters(source, shapes[source], tuple(tensor.shape[1:]), are_targets)) for source, tensor in pairs
+            _adapters(source, shapes[source], tuple(tensor.shape[1:]), are_targets)
+            for source, tensor in zip(assignment, tensors, strict=True)
         ]
         forms += islice(product(*options), MOST_FORMS - len(forms))
     return forms
@@ -114,13 +115,13 @@ def _adapters(source: int, keras: Shape, port: Shape, are_targets: bool) -> Iter
         if are_targets and math.prod(wide[:-1]) == math.prod(narrow):
             yield replace(plain, classes=wide[-1])
         return
-    one_is_flat = len(_squeezed(keras)) <= 1 or len(_squeezed(port)) <= 1
-    if _squeezed(keras) == _squeezed(port) or one_is_flat:
+    one_is_flat = len(squeezed(keras)) <= 1 or len(squeezed(port)) <= 1
+    if squeezed(keras) == squeezed(port) or one_is_flat:
         yield plain
-    has_channels = len(_squeezed(keras)) > 1 and keras[-1] > 1
-    if has_channels and (one_is_flat or _squeezed((keras[-1], *keras[:-1])) == _squeezed(port)):
+    has_channels = len(squeezed(keras)) > 1 and keras[-1] > 1
+    if has_channels and (one_is_flat or squeezed((keras[-1], *keras[:-1])) == squeezed(port)):
         yield replace(plain, moves_channels_first=True)
 
 
-def _squeezed(shape: Shape) -> Shape:
+def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)

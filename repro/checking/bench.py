@@ -1,5 +1,6 @@
 """One fit of a port, set up to be given the weights and the batches of a recorded fit."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from repro.data.batch import Batch, Values, tensors_of
 from repro.data.splits import Splits
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
+from repro.keras import callbacks
 from repro.keras.interface import Keras
 from repro.keras.losses import Loss
 from repro.sources.recording.format import RecordedFit
@@ -75,6 +77,10 @@ class Bench:
             parts.append(probe_weight(index, weight.shape, centre, width).ravel())
         return np.concatenate([*parts, np.zeros(1, np.float32)])
 
+    @property
+    def has_own_callback(self) -> bool:
+        return any(type(callback).__module__ != callbacks.__name__ for callback in self.fit.callbacks)
+
     def input_forms(self) -> list[Form]:
         return forms_of(self.recorded.steps.inputs, self.assembly.example.inputs, are_targets=False)
 
@@ -108,7 +114,8 @@ class Bench:
         """A forward pass over the first batch. The model's last softmax or sigmoid is added, if the port omits it."""
         assembly = self._unscaled
         first = Batch(inputs, inputs)[: self.recorded.steps.batch_size].map(torch.clone)
-        watch = Watch(self.model, {int(np.prod(tap.shape)) for tap in self.recorded.steps.taps})
+        sizes = {math.prod(tap.shape) for tap in self.recorded.steps.taps}
+        watch = Watch(self.model, sizes | {tensor.numel() for tensor in tensors_of(first.inputs)})
         self.model.train(training)
         if training:
             assembly.rules.after_switch_to_training()

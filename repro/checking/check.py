@@ -5,22 +5,24 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 
 from repro.checking.bench import Bench, Match, Releases
 from repro.checking.data import compare_data
-from repro.checking.layers import compare_dropout, compare_layers
+from repro.checking.dropout import compare_dropout
+from repro.checking.layers import compare_layers
 from repro.checking.optimizer import compare_optimizers, judge_torchs_formula
 from repro.checking.pairing import NoCounterpart
+from repro.checking.rates import compare_rates
 from repro.checking.search import best_match
 from repro.checking.settings import compare_settings
 from repro.checking.start import compare_start
 from repro.checking.steps import compare_gradients, compare_losses, compare_metrics, compare_updates
-from repro.checking.trials import run_trials
+from repro.checking.trials import run_trial, run_trials
 from repro.checking.watch import path_of
 from repro.checking.wording import layer_call, layer_title
 from repro.data.batch import tensors_of
 from repro.data.randomness import global_random_state
+from repro.data.splits import CPU
 from repro.experiment.description import Experiment
 from repro.hardware.arithmetic import repeatable
 from repro.keras.interface import Keras
@@ -30,14 +32,10 @@ from repro.training.assembly import Conditions
 from repro.training.seeds import conditions_of, load_all_data
 from repro.verdict.steps import Aspect, Compared, StepCheck
 
-CPU = torch.device("cpu")
-
 
 def check_steps(experiment: Experiment, recording: Recording, overrides: Conditions) -> StepCheck:
     """On one CPU thread, so that the result is the same wherever the port is trained."""
-    printed = experiment.references.keras or recording.printed_by
-    recorded_with = Keras(recording.behaves_as)
-    releases = Releases(recorded_with, Keras(printed) if printed else experiment.keras or recorded_with)
+    releases = _releases(experiment, recording)
     compared: list[Compared] = []
     with repeatable(CPU, threads=1), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         data = load_all_data(experiment, CPU)
@@ -51,6 +49,14 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
         remark = f"the recording has {len(recording.fits)} and the port {len(experiment.fits)}; record it again"
         compared.append(Compared(Aspect.SETTINGS, "every fit", "unchecked", remark=remark))
     return StepCheck(recording.source, recording.keras, compared, recording.doubts)
+
+
+def _releases(experiment: Experiment, recording: Recording) -> Releases:
+    recorded = Keras(recording.behaves_as)
+    printed = experiment.references.keras or recording.printed_by
+    if printed:
+        return Releases(recorded, Keras(printed))
+    return Releases(recorded, experiment.keras or recorded)
 
 
 def _compare_model(bench: Bench) -> Iterator[Compared]:
@@ -79,7 +85,8 @@ def _compare_model(bench: Bench) -> Iterator[Compared]:
 
 def _compare_steps(bench: Bench, match: Match) -> list[Compared]:
     """Each stage is compared only if all that it is computed from was the same."""
-    optimizer = compare_optimizers(bench)
+    rates = compare_rates(bench)
+    optimizer = compare_optimizers(bench, rates_are_compared=rates is not None)
     trials = run_trials(bench, match, optimizer.stand_in if optimizer else None)
     losses = list(compare_losses(bench, trials))
     gradients = list(compare_gradients(bench, match, trials))
@@ -88,14 +95,16 @@ def _compare_steps(bench: Bench, match: Match) -> list[Compared]:
         remark = "the port draws random numbers other than for dropout or from a normal distribution"
         return [Compared(Aspect.LAYERS, "the forward pass", "unchecked", remark=remark)]
     if _are_same(rows):
-        rows += compare_dropout(bench, trials)
+        rows += compare_dropout(bench.recorded, trials.exact)
         rows += _up_to_first_difference([*losses, *gradients])
     is_alike_so_far = _are_same(row for row in rows if row.aspect is not Aspect.DROPOUT)
+    if rates:
+        rows.append(rates)
     if optimizer:
         if optimizer.is_torchs_formula and is_alike_so_far:
-            judge_torchs_formula(bench.recorded, optimizer.row, run_trials(bench, match).exact, trials.exact)
+            judge_torchs_formula(bench.recorded, optimizer.row, run_trial(bench, match), trials.exact)
         rows.append(optimizer.row)
-    if is_alike_so_far and (optimizer is None or optimizer.row.status == "same"):
+    if _are_same(row for row in rows if row.aspect is not Aspect.DROPOUT):
         rows += _up_to_first_difference([*compare_updates(bench, match, trials), *compare_metrics(bench, trials)])
     return rows
 
@@ -123,17 +132,14 @@ def _other_shapes(bench: Bench, part: str) -> Compared:
     theirs = [array.shape[1:] for array in getattr(bench.recorded.steps, part).values()]
     ours = [tuple(tensor.shape[1:]) for tensor in tensors_of(getattr(bench.assembly.example, part))]
     keras, port = (" and ".join(map(str, shapes)) for shapes in (theirs, ours))
-    prepares = any(
-        layer.kind.startswith(("Resizing", "Cropping", "ZeroPadding")) for layer in bench.recorded.layers[:2]
-    )
+    first_kinds = {layer.kind for layer in bench.recorded.layers[:2]}
+    source_resizes = any(kind.startswith(("Resizing", "Cropping", "ZeroPadding")) for kind in first_kinds)
     has_same_ranks = [len(shape) for shape in theirs] == [len(shape) for shape in ours]
-    if has_same_ranks and bench.data.train.is_in_memory and not prepares:
-        return Compared(
-            Aspect.DATA, f"the shape of the {part}", "differs", keras, port, "data=", "prepare them as the source does"
-        )
-    return Compared(
-        Aspect.LAYERS, "the model", "unchecked", remark=f"its {part} have the shape {port}, and Keras's {keras}"
-    )
+    if has_same_ranks and bench.data.train.is_in_memory and not source_resizes:
+        fix = "prepare them as the source does"
+        return Compared(Aspect.DATA, f"the shape of the {part}", "differs", keras, port, "data=", fix)
+    remark = f"its {part} have the shape {port}, and Keras's {keras}"
+    return Compared(Aspect.LAYERS, "the model", "unchecked", remark=remark)
 
 
 def _unpaired(bench: Bench, layer: int | None, extra: list[str]) -> Compared:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,17 @@ from numpy.typing import NDArray
 
 from repro.checking.adapters import Form, in_keras_form, rescaled
 from repro.checking.bench import Bench, Match
+from repro.checking.tolerance import LONG_SUM
 from repro.checking.wording import number_pair
-from repro.data.batch import Batch, joined, tensors_of
+from repro.data.batch import Batch, Values, joined, tensors_of
 from repro.data.sources import Source
-from repro.data.splits import Splits
+from repro.data.splits import CPU, Splits
 from repro.data.tensors import scaled
 from repro.hardware.arithmetic import seed_everything
 from repro.sources.recording.format import RecordedSplit
 from repro.sources.recording.in_keras.probes import SAMPLED_FEATURES, data_moments
 from repro.verdict.statistics import student
 from repro.verdict.steps import Aspect, Compared
-
-Moments = dict[str, tuple[NDArray[Any], NDArray[Any]]]
 
 MOST_ROWS = 100_000
 MOST_STREAMED_ROWS = 4000
@@ -30,6 +30,7 @@ FALSE_ALARMS = 1e-9  # for each of some hundred moments
 SAME_ROWS = 0.5  # standard errors; other rows from the same distribution lie one or two apart
 IDENTICAL_ROWS = 0.01
 REDRAWS = 8
+_TITLES = {"train": "training", "val": "validation"}
 _SUBJECTS = {
     "inputs": "the mean of an input",
     "targets": "the mean of a target",
@@ -42,14 +43,24 @@ _FIXES = {
 }
 
 
+@dataclass(frozen=True)
+class Moments:
+    """Of the port's rows, by the groups of `data_moments`."""
+
+    rows: int
+    means: dict[str, NDArray[Any]]
+    stds: dict[str, NDArray[Any]]
+
+
 def compare_data(bench: Bench, match: Match) -> Iterator[Compared]:
     fit, data = bench.recorded, bench.data
-    yield from _compare_split(bench, match, "train", "training", fit.train)
+    yield from _compare_split(bench, match, "train", fit.train)
+    yield from _compare_recorded_rows(bench, match)
     if fit.validation and data.val is None:
         fix = "give the Data a validation set, or the Fit a validation_split"
         yield Compared(Aspect.DATA, "the validation data", "differs", "present", "absent", "data=", fix)
     elif fit.validation and data.val:
-        yield from _compare_split(bench, match, "val", "validation", fit.validation)
+        yield from _compare_split(bench, match, "val", fit.validation)
         yield from _compare_overlap(fit.validation, data.train, data.val)
 
 
@@ -61,8 +72,8 @@ def forms_by_likeness(bench: Bench) -> list[Form]:
     recorded = bench.recorded.train
 
     def unlikeness(form: Form) -> float:
-        ours, rows = _moments(bench, bench.data.train, form, None)
-        return float(_errors_apart(recorded, ours, rows, "inputs").mean())
+        ours = _moments(bench, bench.data.train, form, None)
+        return float(_errors_apart(recorded, ours, "inputs").mean())
 
     return sorted(forms, key=unlikeness)
 
@@ -83,75 +94,116 @@ def rescaled_forms(bench: Bench, form: Form) -> Iterator[Form]:
         yield (rescaled(form[0], (mean, mean + std), (our_mean, our_mean + our_std)),)
 
 
-def _compare_split(bench: Bench, match: Match, name: str, title: str, recorded: RecordedSplit) -> Iterator[Compared]:
-    source = bench.data.named[name]
+def _compare_split(bench: Bench, match: Match, split: str, recorded: RecordedSplit) -> Iterator[Compared]:
+    source = bench.data.named[split]
     if recorded.rows and source.rows:
-        row = Compared(
-            Aspect.DATA, f"the number of {title} rows", "same", f"{recorded.rows:,}", f"{source.rows:,}", "data="
-        )
+        subject = f"the number of {_TITLES[split]} rows"
+        row = Compared(Aspect.DATA, subject, "same", f"{recorded.rows:,}", f"{source.rows:,}", "data=")
         if recorded.rows != source.rows:
             row.status, row.remark = "differs", "select and split the rows as the source does"
         yield row
-    ours, rows = _moments(bench, source, match.inputs, match.targets)
+    ours = _moments(bench, source, match.inputs, match.targets)
     groups = ["inputs", "targets", "pairing"] if match.targets else ["inputs"]
-    apart = {group: _errors_apart(recorded, ours, rows, group) for group in groups}
+    apart = {group: _errors_apart(recorded, ours, group) for group in groups}
 
     # Data that nobody drew at random is the very same. So is the pairing of rows that are the same on both sides.
-    has_all_rows = recorded.rows_read == recorded.rows == rows
-    is_identical = all(apart[group].max() < IDENTICAL_ROWS for group in groups[:2])
+    has_all_rows = recorded.rows_read == recorded.rows == ours.rows
+    is_identical = all(apart[group].max() < IDENTICAL_ROWS for group in groups if group != "pairing")
+    if match.targets and apart["targets"].max() < IDENTICAL_ROWS:
+        is_identical = is_identical or _has_same_correlations(recorded, ours)
     is_drawn = not has_all_rows or (bench.recorded.data_is_drawn and not is_identical)
-    limit = student(max(min(rows, recorded.rows_read) - 1, 1), FALSE_ALARMS) if is_drawn else SAME_ROWS
-    if is_drawn and any(errors.max() > limit for errors in apart.values()):
-        apart = _allowing_for_redraws(bench, match, name, recorded, apart)
+    limit = SAME_ROWS
+    if is_drawn:
+        limit = student(max(min(ours.rows, recorded.rows_read) - 1, 1), FALSE_ALARMS)
+        if any(errors.max() > limit for errors in apart.values()):
+            apart = _allowing_for_redraws(bench, match, split, recorded, apart)
     for group, errors in apart.items():
         worst = _worst(group, errors, limit)
-        keras, port = number_pair(
-            float(recorded.moments[group][0].values[worst]), float(ours[group][0][worst]), errors[worst] <= limit
-        )
+        is_same = bool(errors[worst] <= limit)
+        means, _ = recorded.moments[group]
+        keras, port = number_pair(float(means.values[worst]), float(ours.means[group][worst]), is_same)
         subject = _SUBJECTS[group]
-        if group != "pairing" and worst >= len(errors) // 2:
+        if worst >= len(errors) // 2:
             subject = subject.replace("mean", "mean square")
-        row = Compared(Aspect.DATA, f"{subject} in the {title} data", "same", keras, port, "data=")
-        if errors[worst] > limit:
+        row = Compared(Aspect.DATA, f"{subject} in the {_TITLES[split]} data", "same", keras, port, "data=")
+        if not is_same:
             row.status, row.remark = "differs", _FIXES[group]
         yield row
-        if row.status == "differs":
+        if not is_same:
             return
+
+
+def _has_same_correlations(recorded: RecordedSplit, ours: Moments) -> bool:
+    """Of most inputs with the targets. That shows the same rows, however the inputs are scaled."""
+    covariances, _ = recorded.moments["pairing"]
+    _, stds = recorded.moments["inputs"]
+    count = len(covariances.values)
+    if count != len(ours.means["pairing"]):
+        return False
+    varies = stds.values[:count] > 0
+    theirs = covariances.values / stds.values[:count]
+    port = ours.means["pairing"] / ours.stds["inputs"][:count]
+    return bool(np.isclose(theirs, port, rtol=LONG_SUM, atol=0)[varies].mean() > 0.5)
+
+
+def _compare_recorded_rows(bench: Bench, match: Match) -> Iterator[Compared]:
+    """A port that has the inputs and the targets of the recorded rows has to pair them alike, whatever was drawn.
+
+    That holds only for targets that tell the rows apart. Class labels may be the same by chance.
+    """
+    if match.targets is None or not bench.data.train.is_in_memory:
+        return
+    samples = _rows_of(bench.data.train)
+    our_inputs = _hashes(in_keras_form(match.inputs, _inputs(bench, samples)))
+    our_targets = _hashes(in_keras_form(match.targets, _arrays(samples.targets)))
+    steps = bench.recorded.steps
+    inputs = _hashes([array.values for array in steps.inputs.values()])
+    targets = _hashes([array.values for array in steps.targets.values()])
+    known_inputs, known_targets = set(our_inputs), set(our_targets)
+    if len(known_targets) < len(our_targets):
+        return
+    shared = {(x, y) for x, y in zip(inputs, targets, strict=True) if x in known_inputs and y in known_targets}
+    paired = shared.intersection(zip(our_inputs, our_targets, strict=True))
+    if len(paired) < len(shared) / 2 and len(shared) > len(inputs) / 2:
+        subject = "the number of recorded rows that have their own target"
+        yield Compared(Aspect.DATA, subject, "differs", str(len(shared)), str(len(paired)), "data=", _FIXES["pairing"])
 
 
 def _worst(group: str, errors: NDArray[Any], limit: float) -> int:
     """A mean is easier to read than a mean square, so it is shown if it differs at all."""
     means = errors if group == "pairing" else errors[: len(errors) // 2]
-    return int(means.argmax() if means.max() > limit or errors.max() <= limit else errors.argmax())
+    only_a_square_differs = means.max() <= limit < errors.max()
+    return int(errors.argmax() if only_a_square_differs else means.argmax())
 
 
-def _errors_apart(recorded: RecordedSplit, ours: Moments, rows: int, group: str) -> NDArray[Any]:
+def _errors_apart(recorded: RecordedSplit, ours: Moments, group: str) -> NDArray[Any]:
     """How many standard errors lie between the two means of each moment."""
     mean, std = (part.values for part in recorded.moments[group])
-    our_mean, our_std = ours[group]
-    if mean.shape != our_mean.shape:  # sequences that are padded to other lengths
+    if mean.shape != ours.means[group].shape:  # sequences that are padded to other lengths
         return np.zeros_like(mean)
-    error = np.sqrt(std**2 / recorded.rows_read + our_std**2 / rows) + 1e-5 * np.abs(mean) + 1e-6 * np.abs(mean).max()
-    errors: NDArray[Any] = np.nan_to_num(np.abs(mean - our_mean) / np.maximum(error, 1e-30))
+    sampling = np.sqrt(std**2 / recorded.rows_read + ours.stds[group] ** 2 / ours.rows)
+    rounding = 1e-5 * np.abs(mean) + 1e-6 * np.abs(mean).max()
+    errors: NDArray[Any] = np.nan_to_num(np.abs(mean - ours.means[group]) / np.maximum(sampling + rounding, 1e-30))
     return errors
 
 
 def _allowing_for_redraws(
-    bench: Bench, match: Match, name: str, recorded: RecordedSplit, apart: dict[str, NDArray[Any]]
+    bench: Bench, match: Match, split: str, recorded: RecordedSplit, apart: dict[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
     """The rows of a random walk, or of a task that is itself drawn, vary together and so by more than their error."""
     fit = bench.original
     draws = []
     for seed in range(1, REDRAWS + 1):
         seed_everything(seed)
-        data = Splits.of(fit.data, torch.device("cpu"), fit.validation_split, fit.sample_weight)
-        draws.append(_moments(bench, data.named[name], match.inputs, match.targets))
+        data = Splits.of(fit.data, CPU, fit.validation_split, fit.sample_weight)
+        draws.append(_moments(bench, data.named[split], match.inputs, match.targets))
     allowed = {}
     for group, errors in apart.items():
-        means = np.array([moments[group][0] for moments, _ in draws])
-        within = np.mean([moments[group][1] / math.sqrt(rows) for moments, rows in draws], axis=0)
+        theirs, _ = recorded.moments[group]
+        means = np.array([draw.means[group] for draw in draws])
+        within = np.mean([draw.stds[group] / math.sqrt(draw.rows) for draw in draws], axis=0)
         between = means.std(0, ddof=1)
-        in_deviations = np.abs(recorded.moments[group][0].values - means.mean(0)) / np.maximum(between, 1e-30)
+        in_deviations = np.abs(theirs.values - means.mean(0)) / np.maximum(between, 1e-30)
         # Eight draws give only a rough deviation, which the limit on standard errors does not allow for.
         allowed[group] = np.where(between > 2 * within, np.minimum(errors, in_deviations / 4), errors)
     return allowed
@@ -160,32 +212,37 @@ def _allowing_for_redraws(
 def _compare_overlap(recorded: RecordedSplit, train: Source, validation: Source) -> Iterator[Compared]:
     if not train.is_in_memory or not validation.is_in_memory:
         return
-    known = set(_hashes(_rows_of(train)))
-    hashes = _hashes(_rows_of(validation))
+    known = set(_hashes(_arrays(_rows_of(train).inputs)))
+    hashes = _hashes(_arrays(_rows_of(validation).inputs))
     ours = sum(row in known for row in hashes) / len(hashes)
     theirs = recorded.rows_in_training / recorded.rows_read
-    row = Compared(
-        Aspect.DATA, "the share of validation rows that are trained on", "same", f"{theirs:.1%}", f"{ours:.1%}", "data="
-    )
+    subject = "the share of validation rows that are trained on"
+    row = Compared(Aspect.DATA, subject, "same", f"{theirs:.1%}", f"{ours:.1%}", "data=")
     pooled = (ours + theirs) / 2
     if ours - theirs > 6 * math.sqrt(2 * pooled * (1 - pooled) / len(hashes)):
         row.status, row.remark = "differs", "keep the validation rows out of the training data"
     yield row
 
 
-def _hashes(samples: Batch) -> list[int]:
-    arrays = [tensor.numpy() for tensor in tensors_of(samples.inputs)]
-    return [hash(tuple(array[row].tobytes() for array in arrays)) for row in range(len(samples))]
+def _hashes(arrays: list[NDArray[Any]]) -> list[int]:
+    """One for each row."""
+    return [hash(tuple(part.astype(np.float32).tobytes() for part in row)) for row in zip(*arrays, strict=True)]
 
 
-def _moments(bench: Bench, source: Source, inputs: Form, targets: Form | None) -> tuple[Moments, int]:
+def _arrays(values: Values) -> list[NDArray[Any]]:
+    return [tensor.numpy() for tensor in tensors_of(values)]
+
+
+def _moments(bench: Bench, source: Source, input_form: Form, target_form: Form | None) -> Moments:
     samples = _rows_of(source)
-    in_keras = in_keras_form(inputs, _inputs(bench, samples))
-    if targets is None:
-        return data_moments(in_keras, in_keras), len(samples)
-    return data_moments(
-        in_keras, in_keras_form(targets, [tensor.numpy() for tensor in tensors_of(samples.targets)])
-    ), len(samples)
+    inputs = in_keras_form(input_form, _inputs(bench, samples))
+    targets = inputs
+    if target_form:
+        targets = in_keras_form(target_form, _arrays(samples.targets))
+    moments = data_moments(inputs, targets)
+    means = {group: mean for group, (mean, _) in moments.items()}
+    stds = {group: std for group, (_, std) in moments.items()}
+    return Moments(len(samples), means, stds)
 
 
 def _inputs(bench: Bench, samples: Batch) -> list[NDArray[Any]]:

@@ -1,11 +1,9 @@
-"""Compare each layer's output, and the dropout that was switched off for that."""
+"""Compare each layer's output, and find the place in the port where the first one goes wrong."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from repro.checking.bench import Bench, Match
@@ -14,7 +12,7 @@ from repro.checking.pairing import tensors_by_name
 from repro.checking.search import Sighting
 from repro.checking.tolerance import is_nearly, is_within_rounding
 from repro.checking.trials import Trials
-from repro.checking.watch import Computed, Dropped
+from repro.checking.watch import Computed, Use
 from repro.checking.wording import layer_call, layer_title, range_pair
 from repro.sources.recording.format import RecordedLayer, Tap
 from repro.verdict.steps import Aspect, Compared
@@ -28,96 +26,109 @@ def compare_layers(bench: Bench, match: Match, trials: Trials, *, ends_alike: bo
     taps = bench.recorded.steps.taps
     rows: dict[int, Compared] = {}
     for training in (True, False):
-        nearly = Sighting.of(taps, trials.exact.passes[training], training=training)
+        nearly = Sighting.of(taps, trials.exact.forward_pass(training), training=training)
         compared = {index: _found(bench, taps[index], trials, place, training) for index, place in nearly.found.items()}
-        exactly = replace(
-            nearly, found={index: nearly.found[index] for index, row in compared.items() if row.status == "same"}
-        )
-        lost = None if ends_alike else exactly.first_lost
-        for index in exactly.found:
+        same = {index: place for index, place in nearly.found.items() if compared[index].status == "same"}
+        exactly = replace(nearly, found=same)
+        # A small error may fade below rounding in the next layers, which then seem to confirm this one.
+        suspects = [index for index in compared if index not in same]
+        if exactly.first_lost is not None:
+            suspects.append(exactly.first_lost)
+        lost = None if ends_alike else min(suspects, default=None)
+        for index in same:
             if lost is None or index < lost:
                 rows[taps[index].layer] = compared[index]
         if lost is not None:
-            row = compared.get(lost) or _lost(bench, match, exactly, training)
+            row = compared.get(lost) or _lost(bench, match, exactly, lost, training)
             if not training:
                 row.subject += " in evaluation"
-            return [*(same for layer, same in rows.items() if layer != taps[lost].layer), row]
+            rows.pop(taps[lost].layer, None)
+            return [*rows.values(), row]
     return list(rows.values())
 
 
 def _found(bench: Bench, tap: Tap, trials: Trials, place: int, training: bool) -> Compared:
     layer = bench.recorded.layers[tap.layer]
-    computed = trials.exact.passes[training].computed[place]
+    computed = trials.exact.forward_pass(training).computed[place]
     assert computed.fingerprint is not None
-    others = [trial.passes[training].computed[place : place + 1] for trial in trials.nudged]
-    nudged = [other[0].fingerprint for other in others if other and other[0].fingerprint is not None]
+    nudged = []
+    for trial in trials.nudged:
+        others = trial.forward_pass(training).computed[place : place + 1]  # a nudge may change the port's path
+        nudged += [other.fingerprint for other in others if other.fingerprint is not None]
     expected = _fingerprint(tap, training)
     is_same = is_within_rounding(expected, computed.fingerprint, nudged)
-    row = Compared(
-        Aspect.LAYERS,
-        _subject(layer, tap),
-        "same",
-        *range_pair(expected, computed.fingerprint, is_same),
-        computed.place,
-    )
+    keras, ours = range_pair(expected, computed.fingerprint, is_same)
+    row = Compared(Aspect.LAYERS, _subject(layer, tap), "same", keras, ours, computed.place)
     if not is_same:
         row.status, row.remark = "differs", _advice(layer)
     return row
 
 
-def _lost(bench: Bench, match: Match, sighting: Sighting, training: bool) -> Compared:
-    index = sighting.first_lost
-    assert index is not None
+def _lost(bench: Bench, match: Match, sighting: Sighting, index: int, training: bool) -> Compared:
+    """The row for a tensor of Keras's that the port computes nowhere."""
     taps = bench.recorded.steps.taps
     tap = taps[index]
-    layer = bench.recorded.layers[tap.layer]
     computed = sighting.watch.computed
-    row = Compared(Aspect.LAYERS, _subject(layer, tap), "differs", remark=_advice(layer))
-    after_sources = max((sighting.found.get(source, 0) for source in tap.sources), default=0)
-
-    uses_weights = tap.layer in match.pairing.names and not _is_activation(taps, index)
-    use = _first_use(bench, match, sighting, tap.layer if uses_weights else _next_weights(match, taps, index))
-    if uses_weights and use and _may_be_reordered(bench, match, tap, use[1], training):
-        return Compared(Aspect.LAYERS, row.subject, "unchecked", remark="the port has its features in an unknown order")
-    if uses_weights and use:
-        later = computed[use[0] :]
-        output = next((item for item in later if item.size == math.prod(tap.shape)), later[0])
-        row.place = later[0].place
-        row.keras, row.ours = _both(tap, output, training)
-        return row
+    if tap.layer in match.pairing.names and not _is_activation(taps, index):
+        use = _first_use(bench, match, sighting, tap.layer)
+        if use:
+            row = _wrong_input(bench, match, tap, use, training)
+            if row:
+                return row
+            output = _first_like(tap, computed[use.time :]) or computed[use.time]
+            return _difference(bench, tap, output, computed[use.time].place, training)
 
     # A layer without weights lies between its input and the next weights, if the port has it at all.
-    between = computed[after_sources + 1 : use[0] if use else None]
-    between = [item for item in between if item.function not in ("dropout", "input")]
-    ours = next((item for item in between if item.size == math.prod(tap.shape)), None)
-    if ours is None and computed[after_sources].size == math.prod(tap.shape):
-        row.place = f"what follows {computed[after_sources].place}"
-        row.keras, row.ours = _both(tap, computed[after_sources], training)
-        return row
-    ours = ours or next(iter(between), computed[after_sources])
-    row.place = ours.place
-    row.keras, row.ours = _both(tap, ours, training)
-    return row
+    start = max((sighting.found.get(source, 0) for source in tap.sources), default=0)
+    later_layers = (later.layer for later in taps[index + 1 :] if later.layer != tap.layer)
+    later_uses = (_first_use(bench, match, sighting, layer) for layer in later_layers)
+    stop = next((use.time for use in later_uses if use and use.time > start), None)
+    between = [item for item in computed[start + 1 : stop] if item.function not in ("dropout", "input")]
+    ours = _first_like(tap, [item for item in between if not _has_same_values(item, computed[start])])
+    if ours is None and computed[start].size == math.prod(tap.shape):
+        return _difference(bench, tap, computed[start], f"what follows {computed[start].place}", training)
+    ours = ours or next(iter(between), computed[start])
+    return _difference(bench, tap, ours, ours.place, training)
 
 
-def _first_use(bench: Bench, match: Match, sighting: Sighting, layer: int | None) -> tuple[int, NDArray[Any]] | None:
-    """When the port first used the weights of a Keras layer, and the fingerprint of what it used them on."""
+def _wrong_input(bench: Bench, match: Match, tap: Tap, use: Use, training: bool) -> Compared | None:
+    """The layer is not to blame if the port computes its input, and then gives it something else."""
+    fit, given = bench.recorded, use.applied_to
+    if given is None or not tap.sources or tap.sources[0] < 0:
+        return None
+    source = fit.steps.taps[tap.sources[0]]
+    layer = fit.layers[tap.layer]
+    if given.size != math.prod(source.shape):  # as after padding
+        return None
+    if not is_nearly(given.fingerprint, _fingerprint(source, training)):
+        keras, ours = _both(source, given, training)
+        fix = f"give it the output of {layer_title(fit.layers[source.layer])} as it is"
+        return Compared(Aspect.LAYERS, f"the input of {layer_title(layer)}", "differs", keras, ours, given.place, fix)
+    if Orders(fit, match.pairing.choices.junctions).of_input(tap.layer) is not None:
+        remark = "the port has its features in an unknown order"
+        return Compared(Aspect.LAYERS, _subject(layer, tap), "unchecked", remark=remark)
+    return None
+
+
+def _difference(bench: Bench, tap: Tap, computed: Computed, place: str, training: bool) -> Compared:
+    layer = bench.recorded.layers[tap.layer]
+    keras, ours = _both(tap, computed, training)
+    return Compared(Aspect.LAYERS, _subject(layer, tap), "differs", keras, ours, place, _advice(layer))
+
+
+def _first_use(bench: Bench, match: Match, sighting: Sighting, layer: int) -> Use | None:
+    """Of the port's weights for a Keras layer."""
     tensors = tensors_by_name(bench.model)
-    names = [] if layer is None else match.pairing.names[layer]
-    uses = (sighting.watch.fed.get(id(tensors[name])) for name in names)
+    uses = (sighting.watch.first_uses.get(id(tensors[name])) for name in match.pairing.names.get(layer, []))
     return next(filter(None, uses), None)
 
 
-def _next_weights(match: Match, taps: list[Tap], index: int) -> int | None:
-    layers = (tap.layer for tap in taps[index + 1 :])
-    return next((layer for layer in layers if layer in match.pairing.names), None)
+def _first_like(tap: Tap, computed: list[Computed]) -> Computed | None:
+    return next((item for item in computed if item.size == math.prod(tap.shape)), None)
 
 
-def _may_be_reordered(bench: Bench, match: Match, tap: Tap, fed: NDArray[Any], training: bool) -> bool:
-    """The layer gets the right values, after a flattening or a concatenation that no known order explains."""
-    if Orders(bench.recorded, match.pairing.choices.junctions).of_input(tap.layer) is None:
-        return False
-    return is_nearly(fed, _fingerprint(bench.recorded.steps.taps[tap.sources[0]], training))
+def _has_same_values(first: Computed, second: Computed) -> bool:
+    return second.fingerprint is not None and is_nearly(first.fingerprint, second.fingerprint)
 
 
 def _is_activation(taps: list[Tap], index: int) -> bool:
@@ -144,65 +155,3 @@ def _advice(layer: RecordedLayer) -> str:
     if layer.kind in ("LSTM", "GRU", "SimpleRNN", "Bidirectional", "MultiHeadAttention"):
         return f"{advice}. Keras has the batch axis first, so torch's layer needs batch_first=True"
     return advice
-
-
-def compare_dropout(bench: Bench, trials: Trials) -> Iterator[Compared]:
-    left = list(trials.exact.passes[True].dropped)
-    expected = list(_recorded_dropout(bench))
-    # Those with a known place choose first.
-    for subject, theirs in sorted(expected, key=lambda pair: pair[1].fingerprint is None):
-        in_place = [ours for ours in left if _is_in_same_place(ours, theirs)]
-        alike = [
-            ours for ours in in_place if ours.kind == theirs.kind and math.isclose(ours.rate, theirs.rate, rel_tol=1e-5)
-        ]
-        row = Compared(Aspect.DROPOUT, subject, "same", _dropout_text(theirs), _dropout_text(theirs))
-        if alike:
-            row.place = alike[0].place
-            taken = alike if theirs.fingerprint is None else alike[:1]  # a hand-written cell drops at each step
-        else:
-            taken = (in_place or left)[:1]
-            row.status = "differs"
-            row.ours = _dropout_text(taken[0]) if in_place else "absent there"
-            row.place = taken[0].place if taken else ""
-            row.remark = f"drop {theirs.rate:g} of {theirs.place}, in training only"
-        left = [ours for ours in left if not any(ours is other for other in taken)]
-        yield row
-    for ours in left[:1]:
-        yield Compared(
-            Aspect.DROPOUT, "further dropout", "differs", "absent", _dropout_text(ours), ours.place, "remove it"
-        )
-    stays_on = any(layer.config.get("always_on") for layer in bench.recorded.layers)
-    for ours in [] if stays_on else trials.exact.passes[False].dropped[:1]:
-        fix = "use nn.Dropout, or pass training=self.training"
-        yield Compared(Aspect.DROPOUT, "dropout in evaluation", "differs", "off", _dropout_text(ours), ours.place, fix)
-
-
-def _recorded_dropout(bench: Bench) -> Iterator[tuple[str, Dropped]]:
-    fit = bench.recorded
-    for tap in fit.steps.taps:
-        layer = fit.layers[tap.layer]
-        config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
-        if "Dropout" in layer.kind and config.get("rate") and layer.kind != "GaussianDropout":
-            kind = next((kind for kind in ("SpatialDropout", "AlphaDropout") if kind in layer.kind), "Dropout")
-            source = tap.sources[0] if tap.sources else -1
-            what = f"{fit.layers[fit.steps.taps[source].layer].name}'s output" if source >= 0 else "the input"
-            yield f"the dropout {layer.name}", Dropped(kind, config["rate"], what, tap.in_training.values)
-        for setting in ("dropout", "recurrent_dropout"):
-            if config.get(setting) and not tap.before_activation:
-                yield (
-                    f"{layer.name}'s {setting}",
-                    Dropped("Dropout", config[setting], f"{layer.name}'s {setting}", None),
-                )
-
-
-def _is_in_same_place(ours: Dropped, theirs: Dropped) -> bool:
-    """Dropout before a ReLU and after it are the same."""
-    if ours.fingerprint is None or theirs.fingerprint is None:
-        return True
-    if min(ours.fingerprint[0], theirs.fingerprint[0]) < 0 <= max(ours.fingerprint[0], theirs.fingerprint[0]):
-        return is_nearly(np.maximum(ours.fingerprint, 0), np.maximum(theirs.fingerprint, 0))
-    return is_nearly(ours.fingerprint, theirs.fingerprint)
-
-
-def _dropout_text(dropout: Dropped) -> str:
-    return f"{dropout.kind}({dropout.rate:g})"

@@ -1,7 +1,7 @@
 """Compare the optimisers alone, on made-up gradients that show every setting."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,18 @@ from torch import nn, optim
 from repro.checking.bench import Bench
 from repro.checking.tolerance import EPSILON, LONG_SUM
 from repro.checking.trials import MakeOptimizer, Trial
-from repro.checking.wording import call_text
+from repro.checking.wording import call_text, setting_text
 from repro.errors import ReproError
 from repro.keras import optimizers
 from repro.keras.interface import Keras
 from repro.keras.optimizers import set_learning_rate
-from repro.sources.recording.format import RecordedFit
+from repro.sources.recording.format import RecordedFit, RecordedOptimizer
 from repro.sources.recording.in_keras.probes import optimizer_problem
 from repro.verdict.steps import Aspect, Compared
 
 # Keras takes 1 - beta**t in float32, which for a beta of 0.999 loses three digits.
 PATH_TOLERANCE = LONG_SUM + 1000 * EPSILON
+ANY_RATE = 0.01
 NEGLIGIBLE_EFFECT = 0.01  # on how fast the loss falls; a rate that is 5% off has five times this
 
 
@@ -34,27 +35,39 @@ class OptimizerCheck:
     is_torchs_formula: bool = False  # it has Keras's settings, and puts epsilon elsewhere
 
 
-def compare_optimizers(bench: Bench) -> OptimizerCheck | None:
+def compare_optimizers(bench: Bench, *, rates_are_compared: bool) -> OptimizerCheck | None:
     """None where either cannot run alone. The recorded steps then still compare them."""
     recorded, releases = bench.recorded.optimizer, bench.releases
     ours = _path_of(bench.fit.optimizer, bench.conditions.lr)
     if ours is None or recorded.path is None:
         return None
-    as_recorded = _like_source(releases.recorded, recorded.kind, recorded.config)
+    as_recorded = _like_source(releases.recorded, recorded, recorded.config)
     expected: NDArray[Any] | None = recorded.path.values
     source = as_recorded
     if not releases.are_alike:
-        source = _like_source(releases.printed, recorded.kind, recorded.given)
+        source = _like_source(releases.printed, recorded, recorded.given)
         expected = _path_of(source) if source else None
     if expected is None:
         return None
-
+    stand_in = None if releases.are_alike else as_recorded
     theirs = call_text(recorded.kind, _shown(source.settings if source else recorded.given))
-    row = Compared(
-        Aspect.OPTIMIZER, "the optimiser", "same", theirs, _described(bench.assembly.optimizer), "optimizer="
-    )
+
+    # The two sides may split a schedule between optimiser and callback in different ways, so it is compared apart.
+    knows_rate = releases.are_alike or not recorded.given.keys().isdisjoint(("lr", "learning_rate"))
+    if source and rates_are_compared and knows_rate and not _is_same_path(expected, ours):
+        source = _at_constant_rate(source)
+        port = bench.fit.optimizer
+        if isinstance(port, optimizers.Optimizer):
+            port = _at_constant_rate(port)
+        expected, ours = _path_of(source), _path_of(port, ANY_RATE)
+        stand_in = as_recorded
+        if expected is None or ours is None:
+            return None
+
+    described = _described(bench.assembly.optimizer)
+    row = Compared(Aspect.OPTIMIZER, "the optimiser", "same", theirs, described, "optimizer=")
     if _is_same_path(expected, ours):
-        return OptimizerCheck(row, None if releases.are_alike else as_recorded)
+        return OptimizerCheck(row, stand_in)
     twin = _path_of(partial(_torchs_twin, source)) if source else None
     if twin is not None and _is_same_path(twin, ours):
         return OptimizerCheck(row, as_recorded, is_torchs_formula=True)
@@ -105,11 +118,19 @@ def _is_same_path(expected: NDArray[Any], found: NDArray[Any]) -> bool:
     return bool((np.abs(expected - found) <= allowed).all())
 
 
-def _like_source(keras: Keras, kind: str, settings: dict[str, Any]) -> optimizers.Optimizer | None:
-    """None for an optimiser or a schedule that only the recording can stand for."""
+def _at_constant_rate(optimizer: optimizers.Optimizer) -> optimizers.Optimizer:
+    return replace(optimizer, settings={**optimizer.settings, "lr": ANY_RATE, "decay": None})
+
+
+def _like_source(keras: Keras, recorded: RecordedOptimizer, settings: dict[str, Any]) -> optimizers.Optimizer | None:
+    """None for an optimiser that only the recording can stand for. A schedule is known at the recorded steps."""
+    kind = recorded.kind
     settings = {"lr" if name == "learning_rate" else name: value for name, value in settings.items()}
     if isinstance(settings.get("lr"), dict):
-        return None
+        if not recorded.rates:
+            return None
+        steps, rates = zip(*recorded.rates, strict=True)
+        settings["lr"] = lambda step: float(np.interp(step, steps, rates))
     try:
         known = keras.optimizer(kind).settings
         return keras.optimizer(kind, **{name: value for name, value in settings.items() if name in known})
@@ -158,5 +179,5 @@ def _shown(settings: Any) -> dict[str, Any]:
 
 def _fix(fit: RecordedFit) -> str:
     given = {"learning_rate" if name == "lr" else name: value for name, value in fit.optimizer.given.items()}
-    arguments = call_text("", given)[1:-1]
-    return f'optimizer=keras.optimizer("{fit.optimizer.kind.lower()}"{", " if arguments else ""}{arguments})'
+    arguments = "".join(f", {name}={setting_text(value)}" for name, value in given.items() if value is not None)
+    return f'optimizer=keras.optimizer("{fit.optimizer.kind.lower()}"{arguments})'

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from repro.checking.adapters import squeezed
 from repro.checking.orders import Orders
 from repro.keras.layouts import ZERO, Arrays, layout_of
 from repro.sources.recording.format import RecordedFit
@@ -47,8 +50,10 @@ def in_order_of_use(model: nn.Module, used: Sequence[int]) -> dict[str, tuple[in
     first_use = {identity: time for time, identity in reversed(list(enumerate(used)))}
     layer_use: dict[str, float] = {}
     for name, tensor in tensors.items():
-        layer_use[owner_of(name)] = min(layer_use.get(owner_of(name), math.inf), first_use.get(id(tensor), math.inf))
-    return {name: tuple(tensors[name].shape) for name in sorted(tensors, key=lambda name: layer_use[owner_of(name)])}
+        layer = owner_of(name)
+        layer_use[layer] = min(layer_use.get(layer, math.inf), first_use.get(id(tensor), math.inf))
+    names = sorted(tensors, key=lambda name: layer_use[owner_of(name)])
+    return {name: tuple(tensors[name].shape) for name in names}
 
 
 def owner_of(name: str) -> str:
@@ -100,14 +105,16 @@ class Pairing:
                 joined[indices] = tensor.detach().to_dense().numpy()
         return np.split(joined[:-1], self._starts[1:-1])
 
-    def name_for(self, weight: int) -> str | None:
-        """The port's tensor that holds a Keras weight."""
-        start, stop = self._starts[weight : weight + 2]
-        layer_names = (names for layer, names in self.names.items() if weight in self._fit.layers[layer].weights)
-        for name in next(layer_names, []):
-            if ((start <= self.indices[name]) & (self.indices[name] < stop)).any():
-                return name
-        return None
+    @cached_property
+    def holders(self) -> dict[int, str]:
+        """For each Keras weight, the port's tensor that holds it."""
+        holders: dict[int, str] = {}
+        for layer, names in self.names.items():
+            for weight, name in product(self._fit.layers[layer].weights, names):
+                start, stop = self._starts[weight : weight + 2]
+                if ((start <= self.indices[name]) & (self.indices[name] < stop)).any():
+                    holders.setdefault(weight, name)
+        return dict(sorted(holders.items()))
 
     @property
     def spare(self) -> list[str]:
@@ -134,26 +141,23 @@ def _ways_to_pair(arrangements: list[Arrays], free: dict[str, tuple[int, ...]]) 
     """Each way starts at some tensor, and takes the nearest ones after it that fit. Earlier starts come first."""
     names = list(free)
     for is_exact in (True, False):  # a dense layer may also be a convolution of size 1
-        for start in range(len(names)):
-            for arrays in arrangements:
-                is_exact_fit = free[names[start]] == arrays[0].shape
-                if is_exact_fit == is_exact and _squeezed(free[names[start]]) == _squeezed(arrays[0].shape):
-                    way = _take_fitting(arrays, {name: free[name] for name in names[start:] + names[:start]})
-                    if way:
-                        yield way
+        for start, arrays in product(range(len(names)), arrangements):
+            shape, wanted = free[names[start]], arrays[0].shape
+            if (shape == wanted) != is_exact or squeezed(shape) != squeezed(wanted):
+                continue
+            from_start = {name: free[name] for name in names[start:] + names[:start]}
+            way = _take_fitting(arrays, from_start)
+            if way:
+                yield way
 
 
 def _take_fitting(arrays: Arrays, shapes: dict[str, tuple[int, ...]]) -> dict[str, Indices] | None:
     way: dict[str, Indices] = {}
     for array in arrays:
-        fitting = [name for name in shapes if name not in way and _squeezed(shapes[name]) == _squeezed(array.shape)]
+        fitting = [name for name in shapes if name not in way and squeezed(shapes[name]) == squeezed(array.shape)]
         if way and (array == ZERO).all():  # a spare bias is in the same layer, or there is none
             fitting = [name for name in fitting if owner_of(name) == owner_of(list(way)[-1])]
         if not fitting:
             return None
         way[fitting[0]] = array
     return way
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
-from repro.checking.adapters import Form
+from repro.checking.adapters import Form, rescaled
 from repro.checking.bench import Bench, Match
 from repro.checking.data import forms_by_likeness, rescaled_forms
 from repro.checking.orders import Orders
@@ -57,7 +58,8 @@ def best_match(bench: Bench) -> Match:
     """Starts with the usual choices, and changes one at a time for as long as that helps."""
     input_forms = forms_by_likeness(bench)
     with bench.loaded(None):
-        shapes = in_order_of_use(bench.model, bench.watch_pass(bench.inputs(input_forms[0]), training=False).used)
+        first_pass = bench.watch_pass(bench.inputs(input_forms[0]), training=False)
+    shapes = in_order_of_use(bench.model, first_pass.used)
     targets = next(iter(bench.target_forms()), None)
     match = Match(Pairing(bench.recorded, shapes, Choices()), input_forms[0], targets)
     sighting = _sight(bench, match)
@@ -92,26 +94,44 @@ def _neighbours(
             yield replace(match, pairing=Pairing(bench.recorded, shapes, choices))
         except NoCounterpart:
             continue
-    for form in (*input_forms, *rescaled_forms(bench, input_forms[0])):
+    for form in chain(input_forms, _scaled_elsewhere(bench, match, sighting), rescaled_forms(bench, input_forms[0])):
         yield replace(match, inputs=form)
+
+
+def _scaled_elsewhere(bench: Bench, match: Match, sighting: Sighting) -> Iterator[Form]:
+    """The port's input, so scaled that its first weights get the range of values that Keras's first weights get.
+
+    Unlike the range of the data, this is exact where the two sides have drawn different rows.
+    """
+    fit = bench.recorded
+    first_use = next(iter(sighting.watch.first_uses.values()), None)
+    first_tap = next((tap for tap in fit.steps.taps if tap.layer in match.pairing.names), None)
+    if len(match.inputs) > 1 or not first_use or not first_use.applied_to or not first_tap or not first_tap.sources:
+        return
+    given, reaches = sighting.watch.computed[0].fingerprint, first_use.applied_to.fingerprint
+    if given is None or reaches is None or reaches.min() == reaches.max():
+        return
+    (inputs,) = fit.steps.inputs.values()
+    batch = inputs.values[: fit.steps.batch_size].astype(np.float64)
+    source = first_tap.sources[0]
+    wanted = batch if source < 0 else fit.steps.taps[source].in_evaluation.values
+    slope = np.ptp(given.astype(np.float64)) / np.ptp(reaches.astype(np.float64))
+    least, greatest = (given.min() + slope * (end - reaches.min()) for end in (wanted.min(), wanted.max()))
+    yield (rescaled(match.inputs[0], (batch.min(), batch.max()), (least, greatest)),)
 
 
 def _other_choices(bench: Bench, pairing: Pairing, sighting: Sighting) -> Iterator[Choices]:
     assert sighting.first_lost is not None
-    choices = pairing.choices
-    junctions = Orders.junctions(bench.recorded)
+    fit, choices = bench.recorded, pairing.choices
+    junctions = Orders.junctions(fit)
     for tap, count in junctions.items():
         for option in range(count):
             if option != choices.junctions.get(tap, 0):
                 yield replace(choices, junctions=choices.junctions | {tap: option})
     if len(junctions) > 1:  # a port that keeps its channels last does so everywhere
-        flattening = [
-            tap
-            for tap in junctions
-            if bench.recorded.layers[bench.recorded.steps.taps[tap].layer].kind != "Concatenate"
-        ]
+        flattening = [tap for tap in junctions if fit.layers[fit.steps.taps[tap].layer].kind != "Concatenate"]
         yield replace(choices, junctions=choices.junctions | dict.fromkeys(flattening, 1))
-    layer = bench.recorded.steps.taps[sighting.first_lost].layer
+    layer = fit.steps.taps[sighting.first_lost].layer
     for option in range(pairing.options.get(layer, 0)):
         if option != choices.layers.get(layer, 0):
             yield replace(choices, layers=choices.layers | {layer: option})

@@ -26,11 +26,7 @@ CUT_NORMAL_STD = 0.87962566  # Keras 2.1 does not make up for the cut, and later
 
 def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
     fit = bench.recorded
-    wanted = {
-        index: name
-        for index, weight in enumerate(fit.weights)
-        if weight.initial and (name := match.pairing.name_for(index))
-    }
+    wanted = {index: name for index, name in match.pairing.holders.items() if fit.weights[index].initial}
     draws = _draws(bench, match, list(wanted))
     for index, name in wanted.items():
         theirs = fit.weights[index].initial
@@ -39,12 +35,15 @@ def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
         ours_is_orthogonal = _is_orthogonal(draws[index][0].reshape(-1, fit.weights[index].shape[-1]))
         keras = _text(theirs.quantiles.values, theirs.std)
         row = Compared(Aspect.START, f"the start of {weight_title(fit, index)}", "same", place=path_of(name))
-        row.keras = f"{theirs.initializer}: {keras}" if theirs.initializer else keras
+        row.keras = f"{theirs.initializer}, {keras}" if theirs.initializer and theirs.std else keras
         row.ours = _text(values, float(values.std()))
         is_alike = any(_could_be_drawn_from(theirs, values * factor) for factor in _allowed_factors(bench, theirs))
-        if theirs.is_orthogonal and not ours_is_orthogonal and len(draws[index]) + theirs.count > 2:
+        if theirs.is_orthogonal and not ours_is_orthogonal:
             is_alike = False
             row.ours += ", not orthogonal"
+        if theirs.initializer == "unit_forget_bias":  # too few values for a distribution, and their places matter
+            is_alike = all(_opens_forget_gate(draw) for draw in draws[index])
+            row.keras, row.ours = "0, 1, 0, 0 by gate", _by_gate(draws[index][0])
         if not is_alike:
             row.status = "differs"
             row.remark = _fix(fit.weights[index].name, theirs)
@@ -95,9 +94,8 @@ def _could_be_drawn_from(theirs: Distribution, values: NDArray[Any]) -> bool:
     theirs_outside = np.mean((quantiles < ordered[0] - slack) | (quantiles > ordered[-1] + slack)) - 2 / len(quantiles)
     if max(ours_outside, theirs_outside) > 1.5 * rarity * inverse_counts:
         return False
-    return abs(float(values.std()) - theirs.std) <= math.sqrt(rarity * inverse_counts) * max(
-        theirs.std, float(values.std())
-    )
+    std = float(values.std())
+    return abs(std - theirs.std) <= math.sqrt(rarity * inverse_counts) * max(std, theirs.std)
 
 
 def _allowed_factors(bench: Bench, theirs: Distribution) -> list[float]:
@@ -114,15 +112,24 @@ def _is_orthogonal(matrix: NDArray[Any]) -> bool:
     return bool(np.allclose(products, products[0, 0] * np.eye(len(short)), atol=1e-4 * products[0, 0]))
 
 
+def _opens_forget_gate(bias: NDArray[Any]) -> bool:
+    return bool((bias.reshape(4, -1).T == [0, 1, 0, 0]).all())
+
+
+def _by_gate(bias: NDArray[Any]) -> str:
+    means = ", ".join(f"{mean:.3g}" for mean in bias.reshape(4, -1).mean(1))
+    return f"{means} by gate"
+
+
 def _text(values: NDArray[Any], std: float) -> str:
     if values.min() == values.max():
         return f"all {values.min():.3g}"
-    return f"{values.min():.3g} to {values.max():.3g} (standard deviation {std:.3g})"
+    return f"{values.min():.3g} to {values.max():.3g} (std {std:.3g})"
 
 
 def _fix(weight: str, theirs: Distribution) -> str:
     if not theirs.initializer:
         return "set the weights that the source sets"
-    if theirs.initializer in ("glorot_uniform", "zeros", "orthogonal"):
+    if theirs.initializer in ("glorot_uniform", "zeros", "orthogonal", "unit_forget_bias"):
         return f"build the model with keras.initialised(...), which starts it from {theirs.initializer}"
     return f'keras.layer(layer, {weight.removesuffix("_kernel")}_initializer="{theirs.initializer}")'

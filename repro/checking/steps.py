@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from repro.checking.bench import Bench, Match
 from repro.checking.tolerance import EPSILON, LONG_SUM, is_within_rounding
-from repro.checking.trials import Trial, Trials
+from repro.checking.trials import Trials
 from repro.checking.watch import path_of
 from repro.checking.wording import (
     call_text,
@@ -27,21 +28,19 @@ from repro.verdict.steps import Aspect, Compared, Status
 
 def compare_losses(bench: Bench, trials: Trials) -> Iterator[Compared]:
     steps, ours = bench.recorded.steps, trials.exact
-    in_training = _number(
-        Aspect.LOSS, "the loss of the first batch", steps.losses[0], [t.losses[0] for t in _all(trials)]
-    )
+    losses = [trial.losses[0] for trial in trials.all]
+    in_training = _number(Aspect.LOSS, "the loss of the first batch", steps.losses[0], losses)
     # A port may add its penalty inside its loss. So the penalty alone only says where a difference comes from.
-    without_penalty = [trial.losses[0] - trial.penalty for trial in _all(trials)]
+    without_penalty = [trial.losses[0] - trial.penalty for trial in trials.all]
     floor = LONG_SUM * abs(steps.losses[0])
     rest_agrees = is_within_rounding(steps.losses[0] - steps.penalty, without_penalty[0], without_penalty[1:], floor)
     if in_training.status == "differs" and rest_agrees:
         keras, port = number_pair(steps.penalty, ours.penalty)
-        yield Compared(
-            Aspect.LOSS, "the penalty in the loss", "differs", keras, port, remark=_regularisers(bench.recorded)
-        )
+        fix = _regularisers(bench.recorded)
+        yield Compared(Aspect.LOSS, "the penalty in the loss", "differs", keras, port, remark=fix)
         return
     yield _with_fix(in_training, _loss_fix(bench.recorded))
-    values = [trial.evaluation["loss"] for trial in _all(trials)]
+    values = [trial.evaluation["loss"] for trial in trials.all]
     in_evaluation = _number(Aspect.LOSS, "the loss of the first batch in evaluation", steps.evaluation["loss"], values)
     yield _with_fix(in_evaluation, _loss_fix(bench.recorded))
 
@@ -49,28 +48,28 @@ def compare_losses(bench: Bench, trials: Trials) -> Iterator[Compared]:
 def compare_metrics(bench: Bench, trials: Trials) -> Iterator[Compared]:
     """Those that the port measures. The verdict on the printed numbers says if it lacks one."""
     steps = bench.recorded.steps
-    for when, expected, found in (
-        ("of the first batch", steps.evaluation, [trial.evaluation for trial in _all(trials)]),
-        ("over the steps", steps.metrics, [trial.metrics for trial in _all(trials)]),
-    ):
-        by_usual_name = [{usual_name(name): value for name, value in metrics.items()} for metrics in found]
-        for name, value in expected.items():
-            if usual_name(name) in by_usual_name[0] and name != "loss":
-                row = _number(
-                    Aspect.METRICS, f"{name} {when}", value, [ours[usual_name(name)] for ours in by_usual_name]
-                )
-                settings = [call_text(metric.kind, _own(metric.config)) for metric in bench.recorded.metrics]
-                yield _with_fix(row, f"measure it as Keras does: {', '.join(settings)}")
+    yield from _metrics(bench, "of the first batch", steps.evaluation, [trial.evaluation for trial in trials.all])
+    yield from _metrics(bench, "over the steps", steps.metrics, [trial.metrics for trial in trials.all])
+
+
+def _metrics(bench: Bench, when: str, expected: dict[str, float], found: list[dict[str, float]]) -> Iterator[Compared]:
+    our_names = {usual_name(name): name for name in found[0]}
+    settings = [call_text(metric.kind, _own(metric.config)) for metric in bench.recorded.metrics]
+    for name, value in expected.items():
+        our_name = our_names.get(usual_name(name))
+        if our_name and name != "loss":
+            row = _number(Aspect.METRICS, f"{name} {when}", value, [metrics[our_name] for metrics in found])
+            yield _with_fix(row, f"measure it as Keras does: {', '.join(settings)}")
 
 
 def compare_gradients(bench: Bench, match: Match, trials: Trials) -> Iterator[Compared]:
     """From the last layer to the first, which is the way that a mistake spreads."""
     fit = bench.recorded
     recorded = [weight.gradient.values for weight in fit.weights if weight.gradient]
-    largest = max((math.sqrt(np.mean(np.square(gradient, dtype=np.float64))) for gradient in recorded), default=0.0)
-    for index, name in reversed(_paired(fit, match)):
+    largest = max(map(_root_mean_square, recorded), default=0.0)
+    for index, name in reversed(match.pairing.holders.items()):
         weight = fit.weights[index]
-        found = [trial.gradients[index] for trial in _all(trials)]
+        found = [trial.gradients[index] for trial in trials.all]
         is_trained = not np.isnan(found[0]).all()
         row = Compared(Aspect.GRADIENTS, f"the gradient of {weight_title(fit, index)}", "same", place=path_of(name))
         if weight.gradient is None and not is_trained:
@@ -82,34 +81,44 @@ def compare_gradients(bench: Bench, match: Match, trials: Trials) -> Iterator[Co
             row.status, row.keras, row.ours = "differs", "computed", "absent"
             row.remark = "train this weight: it is frozen, or cut off from the loss"
         elif is_trained:
-            row.keras, row.ours = furthest_pair(weight.gradient.values, found[0])
             # A gradient that should be zero is the rounding of terms as large as the other gradients.
-            if not is_within_rounding(weight.gradient.values, found[0], found[1:], floor=LONG_SUM * largest):
+            is_same = is_within_rounding(weight.gradient.values, found[0], found[1:], floor=LONG_SUM * largest)
+            row.keras, row.ours = furthest_pair(weight.gradient.values, found[0], is_same)
+            if not is_same:
                 row.status = "differs"
-                row.remark = (
-                    "look for a detach or a no_grad after this layer, or a term of the loss that has no gradient"
-                )
+                row.remark = "look for a detach, a no_grad or a padding_idx at this layer or after it"
         yield row
 
 
 def compare_updates(bench: Bench, match: Match, trials: Trials) -> Iterator[Compared]:
+    """After the first step, one wrong update moves all the others a little. So only the furthest off is blamed."""
     fit = bench.recorded
     steps = len(fit.steps.losses)
     for name in trials.exact.moved_spares[:1]:
         fix = "build the model with keras.initialised(...), which freezes it, or the bias learns twice as fast"
         yield Compared(Aspect.UPDATES, "a second bias", "differs", "absent", "trained", path_of(name), fix)
-    for index, name in _paired(fit, match):
+    worst, largest_error = None, 0.0
+    for index, name in match.pairing.holders.items():
         weight = fit.weights[index]
         if weight.change is None or weight.probe is None:
             continue
         expected = weight.change.values
-        found = [trial.changes[index] for trial in _all(trials)]
-        floor = steps * EPSILON * (abs(weight.probe[0]) + weight.probe[1]) + _variance_allowance(bench, index)
+        found = [trial.changes[index] for trial in trials.all]
+        centre, width = weight.probe
+        rounding_of_weight = EPSILON * (abs(centre) + width)
+        floor = steps * rounding_of_weight + _variance_allowance(bench, index)
         subject = f"the change of {weight_title(fit, index)} in {steps} steps"
-        row = Compared(Aspect.UPDATES, subject, "same", *furthest_pair(expected, found[0]), path_of(name))
-        if not _averages_in_another_way(bench, index) and not is_within_rounding(expected, found[0], found[1:], floor):
+        is_same = _averages_in_another_way(bench, index) or is_within_rounding(expected, found[0], found[1:], floor)
+        row = Compared(Aspect.UPDATES, subject, "same", *furthest_pair(expected, found[0], is_same), path_of(name))
+        if is_same:
+            yield row
+            continue
+        error = _root_mean_square(expected - found[0]) / (_root_mean_square(expected) + floor)
+        if worst is None or error > largest_error:
             row.status, row.remark = "differs", _update_fix(fit, index)
-        yield row
+            worst, largest_error = row, error
+    if worst:
+        yield worst
 
 
 def _variance_allowance(bench: Bench, index: int) -> float:
@@ -122,7 +131,7 @@ def _variance_allowance(bench: Bench, index: int) -> float:
     tap = next(tap for tap in fit.steps.taps if fit.layers[tap.layer] is layer)
     count = math.prod(tap.shape) // math.prod(weight.shape)
     faded = (1 - layer.config["momentum"] ** len(fit.steps.losses)) * sum(weight.probe)
-    from_batches = math.sqrt(np.mean(np.square(weight.change.values))) + faded
+    from_batches = _root_mean_square(weight.change.values) + faded
     return float(2 * from_batches / max(count - 1, 1))
 
 
@@ -132,13 +141,8 @@ def _averages_in_another_way(bench: Bench, index: int) -> bool:
     return bench.recorded.weights[index].name.startswith("moving_") and debiases and not releases.are_alike
 
 
-def _paired(fit: RecordedFit, match: Match) -> list[tuple[int, str]]:
-    names = [(index, match.pairing.name_for(index)) for index in range(len(fit.weights))]
-    return [(index, name) for index, name in names if name]
-
-
-def _all(trials: Trials) -> list[Trial]:
-    return [trials.exact, *trials.nudged]
+def _root_mean_square(values: ArrayLike) -> float:
+    return math.sqrt(np.mean(np.square(values, dtype=np.float64)))
 
 
 def _number(aspect: Aspect, subject: str, expected: float, found: list[float]) -> Compared:

@@ -31,7 +31,8 @@ MakeOptimizer = Callable[[Iterable[nn.Parameter]], Optimizer]
 class Trial:
     """What the recording holds, from the port. The lists have a sample for each of Keras's weights."""
 
-    passes: dict[bool, Watch]  # in training, and in evaluation
+    in_training: Watch
+    in_evaluation: Watch
     penalty: float
     evaluation: dict[str, float]
     losses: list[float]
@@ -40,29 +41,37 @@ class Trial:
     changes: list[NDArray[Any]]
     moved_spares: list[str]  # tensors that Keras lacks, and that did not stay zero
 
+    def forward_pass(self, training: bool) -> Watch:
+        return self.in_training if training else self.in_evaluation
+
 
 @dataclass(frozen=True)
 class Trials:
     exact: Trial
     nudged: list[Trial]
 
+    @property
+    def all(self) -> list[Trial]:
+        """The exact one first."""
+        return [self.exact, *self.nudged]
+
 
 def run_trials(bench: Bench, match: Match, optimizer: MakeOptimizer | None = None) -> Trials:
     """`optimizer` stands in for the port's own."""
-    values = bench.probe_values
-    exact = _run(bench, match, optimizer, values, is_nudged=False)
-    return Trials(
-        exact, [_run(bench, match, optimizer, values * factors, is_nudged=True) for factors in nudges(len(values))]
-    )
+    nudged = [run_trial(bench, match, optimizer, nudge) for nudge in nudges(len(bench.probe_values))]
+    return Trials(run_trial(bench, match, optimizer), nudged)
 
 
-def _run(bench: Bench, match: Match, optimizer: MakeOptimizer | None, values: NDArray[Any], is_nudged: bool) -> Trial:
+def run_trial(
+    bench: Bench, match: Match, optimizer: MakeOptimizer | None = None, nudge: NDArray[Any] | None = None
+) -> Trial:
+    values = bench.probe_values if nudge is None else bench.probe_values * nudge
     steps, pairing = bench.recorded.steps, match.pairing
     samples = bench.samples(match)
-    passes = {}
-    for training in (True, False):
-        with bench.loaded(pairing, values):
-            passes[training] = bench.watch_pass(samples.inputs, training=training)
+    with bench.loaded(pairing, values):
+        in_training = bench.watch_pass(samples.inputs, training=True)
+    with bench.loaded(pairing, values):
+        in_evaluation = bench.watch_pass(samples.inputs, training=False)
 
     fit = replace(
         bench.fit,
@@ -83,7 +92,7 @@ def _run(bench: Bench, match: Match, optimizer: MakeOptimizer | None, values: ND
     conditions = replace(bench.conditions, metrics=metrics, checks_labels=False, epochs=None, batch_size=None, lr=lr)
     data = Splits(Tensors(samples))
     first_batch = samples[: steps.batch_size]
-    first_gradients = _FirstGradients(is_nudged)
+    first_gradients = _FirstGradients(is_nudged=nudge is not None)
     with bench.loaded(pairing, values), Quiet():
         assembly = Assembly(fit, data, 0, conditions)
         evaluation = assembly.evaluate(Tensors(first_batch), steps.batch_size).latest()
@@ -94,7 +103,8 @@ def _run(bench: Bench, match: Match, optimizer: MakeOptimizer | None, values: ND
         changes: dict[str, Tensor | None] = {name: now - start[name] for name, now in _copies(bench.model).items()}
         moved_spares = [name for name in pairing.spare if tensors_by_name(bench.model)[name].any()]
     return Trial(
-        passes=passes,
+        in_training=in_training,
+        in_evaluation=in_evaluation,
         penalty=penalty,
         evaluation=evaluation,
         losses=trained.last_epoch.of_batches("loss").tolist(),

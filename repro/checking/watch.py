@@ -40,7 +40,7 @@ class Computed:
     fingerprint: NDArray[Any] | None  # its order statistics, if a tensor of its size is looked for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dropped:
     """A dropout that would have acted."""
 
@@ -48,6 +48,14 @@ class Dropped:
     rate: float
     place: str
     fingerprint: NDArray[Any] | None  # of its input; None inside a recurrent or an attention layer
+
+
+@dataclass(frozen=True)
+class Use:
+    """The first time that a weight was applied to a tensor."""
+
+    time: int  # the place of the result in `Watch.computed`
+    applied_to: Computed | None  # None for token numbers and constants
 
 
 class Quiet(TorchFunctionMode):
@@ -72,7 +80,7 @@ class Quiet(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
-        """For subclasses."""
+        """Called for each dropout that would have acted."""
 
     def _skip_dropout(self, kind: str, input: Tensor, p: float = 0.5, *more: Any, **named: Any) -> Tensor:
         is_training = more[0] if more else named.get("training", named.get("train", True))
@@ -105,7 +113,8 @@ class Watch(Quiet):
         self.computed: list[Computed] = []
         self.dropped: list[Dropped] = []
         self.used: list[int] = []  # the identities of the tensors that functions were given, in order
-        self.fed: dict[int, tuple[int, NDArray[Any]]] = {}  # for each weight: when it was first used, and on what
+        self.first_uses: dict[int, Use] = {}  # by the weight's identity
+        self._by_identity: dict[int, Computed] = {}
         self._model = model
         self._sizes = sizes
         self._open_layers: list[str] = []
@@ -131,17 +140,15 @@ class Watch(Quiet):
 
     def _note_arguments(self, tensors: list[Tensor]) -> None:
         self.used += [id(tensor) for tensor in tensors]
-        weights = [
-            id(tensor) for tensor in tensors[1:] if isinstance(tensor, nn.Parameter) and id(tensor) not in self.fed
-        ]
-        if weights:
-            self.fed |= dict.fromkeys(weights, (len(self.computed), _fingerprint(tensors[0])))
+        for tensor in tensors[1:]:
+            if isinstance(tensor, nn.Parameter) and id(tensor) not in self.first_uses:
+                self.first_uses[id(tensor)] = Use(len(self.computed), self._by_identity.get(id(tensors[0])))
 
     def note(self, function: str, tensor: Tensor) -> None:
         fingerprint = _fingerprint(tensor) if tensor.numel() in self._sizes else None
-        self.computed.append(
-            Computed(function.strip("_"), self._place(), tuple(tensor.shape), tensor.numel(), fingerprint)
-        )
+        computed = Computed(function.strip("_"), self._place(), tuple(tensor.shape), tensor.numel(), fingerprint)
+        self.computed.append(computed)
+        self._by_identity[id(tensor)] = computed
 
     def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
         if rate > 0:
@@ -155,7 +162,9 @@ class Watch(Quiet):
 
     def _place(self) -> str:
         """The innermost layer, and the line of the port if its own code is running."""
-        layer = self._open_layers[-1] if self._open_layers else "the model's output"
+        if not self._open_layers:
+            return "the model's output" if self.used else "the model's input"
+        layer = self._open_layers[-1]
         frame: FrameType | None = sys._getframe()
         while frame and not frame.f_code.co_filename.endswith("/checking/bench.py"):
             if not frame.f_code.co_filename.startswith(_LIBRARIES):
@@ -174,7 +183,8 @@ def _constant_draw(func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:
     with torch.random.fork_rng(devices=[]):
         drawn: Tensor = func(*args, **kwargs)
     settings = args[1:] if func.__name__ == "normal_" else args
-    given = {"mean": 0.0, "std": 1.0} | dict(zip(("mean", "std"), settings, strict=False)) | kwargs
+    by_position = dict(zip(("mean", "std"), settings, strict=False))
+    given = {"mean": 0.0, "std": 1.0, **by_position, **kwargs}
     with torch.no_grad():
         return drawn.copy_(torch.as_tensor(given["mean"] + given["std"] * NORMAL_DRAW))
 

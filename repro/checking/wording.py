@@ -12,6 +12,7 @@ _SHOWN_SETTINGS = (
     *("units", "filters", "kernel_size", "pool_size", "size", "strides", "padding", "dilation_rate", "axis"),
     *("activation", "recurrent_activation", "reset_after", "go_backwards", "merge_mode", "mask_zero"),
     *("negative_slope", "alpha", "max_value", "momentum", "epsilon", "interpolation", "num_heads", "key_dim", "rate"),
+    *("scale", "offset"),
 )
 
 
@@ -19,11 +20,11 @@ def number_pair(keras: float, ours: float, are_same: bool = False) -> tuple[str,
     return _told_apart("{0}", [keras], [ours], are_same)
 
 
-def furthest_pair(keras: ArrayLike, ours: ArrayLike) -> tuple[str, str]:
+def furthest_pair(keras: ArrayLike, ours: ArrayLike, are_same: bool) -> tuple[str, str]:
     """The two values that lie furthest apart."""
     first, second = np.ravel(keras), np.ravel(ours)
     place = np.nan_to_num(np.abs(first - second), nan=np.inf).argmax()
-    return number_pair(float(first[place]), float(second[place]), are_same=True)
+    return number_pair(float(first[place]), float(second[place]), are_same)
 
 
 def range_pair(keras: ArrayLike, ours: ArrayLike, are_same: bool = False) -> tuple[str, str]:

@@ -112,16 +112,14 @@ def _with_step_check(found: list[Finding], check: StepCheck) -> list[Finding]:
             check.sentence_of(item),
             item.remark,
         )
-        for item in check.differences
+        for item in check.leading_differences
     ]
     # A loss shows only that something between the last layer and the targets is wrong. A probe may know what.
     cause = next((finding for finding in found if finding.sure and finding.effect is Effect.RUINS), None)
     if cause and differences and check.differences[0].aspect is Aspect.LOSS:
         found.remove(cause)
         differences[0] = structs.replace(cause, evidence=f"{differences[0].evidence} {cause.evidence}")
-    # Many weights start from a wrong initialiser for one reason.
-    first_of_each_kind = {finding.kind: finding for finding in reversed(differences)}
-    return [finding for finding in differences if first_of_each_kind[finding.kind] is finding] + found
+    return differences + found
 
 
 def _title_of(difference: Compared) -> str:

@@ -58,6 +58,14 @@ class StepCheck(Struct, omit_defaults=True):
         return [item for item in self.compared if item.status == "differs"]
 
     @property
+    def leading_differences(self) -> list[Compared]:
+        """The first of each aspect, since the others often have the same cause. Each setting has its own."""
+        first: dict[object, Compared] = {}
+        for item in self.differences:
+            first.setdefault(item.subject if item.aspect is Aspect.SETTINGS else item.aspect, item)
+        return list(first.values())
+
+    @property
     def unchecked(self) -> list[Compared]:
         return [item for item in self.compared if item.status == "unchecked"]
 
@@ -77,6 +85,12 @@ class StepCheck(Struct, omit_defaults=True):
             return f"The port could not be compared in full with {original}. No difference was found."
         return f"The port matches {original} in all {len(self.compared)} comparisons."
 
+    def subject_of(self, item: Compared) -> str:
+        return self._fit_of(item) + item.subject.removeprefix("the ")
+
     def sentence_of(self, item: Compared) -> str:
+        return self._fit_of(item) + item.sentence
+
+    def _fit_of(self, item: Compared) -> str:
         has_several_fits = any(other.fit > 1 for other in self.compared)
-        return f"Fit {item.fit}: {item.sentence}" if has_several_fits else item.sentence
+        return f"Fit {item.fit}: " if has_several_fits else ""

@@ -16,9 +16,10 @@ class Recorded(StepCheck):
 
 def step_check_view(check: StepCheck, everything: bool = False) -> RenderableType:
     parts: list[RenderableType] = [step_table(check) if everything else _by_aspect(check), Text()]
-    for item in check.differences:
-        parts += [plain(check.sentence_of(item)), Unbroken(f"  Fix: {item.remark}")]
-    parts += [plain(check.sentence_of(item)) for item in check.unchecked]
+    for item in check.differences if everything else check.leading_differences:
+        parts += [plain(check.sentence_of(item)), Unbroken(f"  Fix: {item.remark}"), Text()]
+    for item in check.unchecked:
+        parts += [plain(check.sentence_of(item)), Text()]
     return Group(*parts, plain(check.summary, "bold"))
 
 

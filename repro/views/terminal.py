@@ -52,12 +52,14 @@ def outcome_view(run: StoredRun, entry: Entry, outcome: Outcome, everything: boo
     title = Text.assemble((printable(outcome.name), "bold"), ": ", _word(outcome.verdict), _aside(outcome))
     tables = list(_tables(outcome, everything))
     if everything and outcome.step_check:
-        tables += [Text(), step_table(outcome.step_check)]
+        if tables:
+            tables.append(Text())
+        tables += [step_table(outcome.step_check), Text()]
     return Group(title, *map(_indented, tables), *map(_sentence, advice(run, entry, outcome)))
 
 
 def step_table(check: StepCheck) -> Table:
-    rows = [(item.subject, item.keras, item.ours, item.status) for item in check.compared]
+    rows = [(check.subject_of(item), item.keras, item.ours, item.status) for item in check.compared]
     return table(("compared", "Keras", "the port", ""), rows, numeric=False)
 
 

@@ -16,6 +16,12 @@ class Array(Struct, frozen=True):
     shape: tuple[int, ...]
     data: bytes  # little-endian, compressed by zlib
 
+    def __post_init__(self) -> None:
+        try:
+            self.values  # noqa: B018, so that damage shows when the file is read
+        except zlib.error as error:
+            raise ValueError(error) from None
+
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
         data = zlib.compress(values.astype(values.dtype.newbyteorder("<")).tobytes())

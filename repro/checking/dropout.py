@@ -1,0 +1,102 @@
+"""Compare the dropout, which both sides switch off for the recorded steps: its kind, its rate and its place."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from repro.checking.tolerance import is_nearly
+from repro.checking.trials import Trial
+from repro.checking.watch import Dropped
+from repro.sources.recording.format import RecordedFit
+from repro.verdict.steps import Aspect, Compared
+
+
+@dataclass(frozen=True)
+class _InSource:
+    subject: str
+    dropout: Dropped  # its place says what is dropped
+
+
+def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
+    left = list(trial.in_training.dropped)
+    # Those with a known place choose first.
+    for theirs in sorted(_in_source(fit), key=lambda item: item.dropout.fingerprint is None):
+        row, taken = _find(theirs, left)
+        left = [ours for ours in left if ours not in taken]
+        yield row
+    if left:
+        yield Compared(
+            Aspect.DROPOUT, "further dropout", "differs", "absent", _text(left[0]), left[0].place, "remove it"
+        )
+    stays_on = any(layer.config.get("always_on") for layer in fit.layers)
+    if trial.in_evaluation.dropped and not stays_on:
+        ours = trial.in_evaluation.dropped[0]
+        fix = "use nn.Dropout, or pass training=self.training"
+        yield Compared(Aspect.DROPOUT, "dropout in evaluation", "differs", "off", _text(ours), ours.place, fix)
+
+
+def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Dropped]]:
+    """The row for one of the source's dropouts, and those of the port that stand for it."""
+    theirs = wanted.dropout
+    in_place = [ours for ours in left if _is_in_same_place(ours, theirs)]
+    alike = [ours for ours in in_place if _has_same_settings(ours, theirs)]
+    row = Compared(Aspect.DROPOUT, wanted.subject, "same", _text(theirs), _text(theirs))
+    if alike:
+        row.place = alike[0].place
+        is_inside_layer = theirs.fingerprint is None  # where a hand-written cell drops at each step
+        return row, alike if is_inside_layer else alike[:1]
+
+    row.status = "differs"
+    row.remark = f"drop {theirs.rate:g} of {theirs.place}, in training only"
+    if theirs.kind == "SpatialDropout":
+        row.remark += ", and whole channels at a time, as nn.Dropout2d does"
+    elsewhere = [ours for ours in left if _has_same_settings(ours, theirs)]
+    taken = (in_place or elsewhere)[:1]
+    if in_place:
+        row.ours = _text(in_place[0])
+    elif elsewhere:
+        row.ours = "in another place"
+    else:
+        row.ours = "absent"
+    if taken:
+        row.place = taken[0].place
+    return row, taken
+
+
+def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
+    taps = fit.steps.taps
+    for tap in taps:
+        layer = fit.layers[tap.layer]
+        config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
+        if "Dropout" in layer.kind and config.get("rate") and layer.kind != "GaussianDropout":
+            kind = next((kind for kind in ("SpatialDropout", "AlphaDropout") if kind in layer.kind), "Dropout")
+            what = "the input"
+            if tap.sources and tap.sources[0] >= 0:
+                what = f"{fit.layers[taps[tap.sources[0]].layer].name}'s output"
+            yield _InSource(f"the layer {layer.name}", Dropped(kind, config["rate"], what, tap.in_training.values))
+        for setting, what in (("dropout", "the input"), ("recurrent_dropout", "the state")):
+            if config.get(setting) and not tap.before_activation:
+                if "Attention" in layer.kind:
+                    what = "the attention scores"
+                dropout = Dropped("Dropout", config[setting], f"{what} of {layer.name}", None)
+                yield _InSource(f"{layer.name}'s {setting}", dropout)
+
+
+def _has_same_settings(ours: Dropped, theirs: Dropped) -> bool:
+    return ours.kind == theirs.kind and math.isclose(ours.rate, theirs.rate, rel_tol=1e-5)
+
+
+def _is_in_same_place(ours: Dropped, theirs: Dropped) -> bool:
+    """Dropout before a ReLU and after it are the same."""
+    if ours.fingerprint is None or theirs.fingerprint is None:
+        return True
+    only_one_has_negatives = (ours.fingerprint.min() < 0) != (theirs.fingerprint.min() < 0)
+    if only_one_has_negatives:
+        return is_nearly(np.maximum(ours.fingerprint, 0), np.maximum(theirs.fingerprint, 0))
+    return is_nearly(ours.fingerprint, theirs.fingerprint)
+
+
+def _text(dropout: Dropped) -> str:
+    return f"{dropout.kind}({dropout.rate:g})"
