@@ -1,9 +1,12 @@
 """The step check passes every right port, and names the place of every mistake."""
 
+from functools import partial
+
 import pytest
+import torch
 from conftest import SHARED, needs_shared
 from msgspec import structs
-from planted import record_sources
+from planted import ports, record_sources
 from planted.mistakes import LIKE_ANOTHER_DRAW, MISTAKES
 from planted.right import RIGHT
 
@@ -49,6 +52,12 @@ def test_a_mistake_is_named_first(name):
     assert first.place.startswith(mistake.place)
     assert first.keras != first.ours
     assert first.remark
+
+
+def test_torchs_formula_differs_where_it_changes_the_steps():
+    optimizer = partial(torch.optim.AdamW, lr=0.003, weight_decay=0.05, eps=1e-7)
+    (difference,) = checked(partial(ports.attention, optimizer=optimizer)).differences
+    assert "torch's formula changes this model's steps" in difference.remark
 
 
 @pytest.mark.slow

@@ -142,7 +142,8 @@ def test_a_damaged_recording_is_named_with_its_remedy(cli, command, damage):
 
 
 def test_explain_leads_with_the_place_and_its_fix():
-    first = repro.explain(port(f"{GELU}, start=lambda model: model")).findings[0]
+    first, second = repro.explain(port(f"{GELU}, start=lambda model: model")).findings
+    assert "keras.initialised" in second.fix
     assert "model.relu (GELU)" in first.evidence
     assert "activation='relu'" in first.fix
 

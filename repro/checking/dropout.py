@@ -89,13 +89,14 @@ def _has_same_settings(ours: Dropped, theirs: Dropped) -> bool:
 
 
 def _is_in_same_place(ours: Dropped, theirs: Dropped) -> bool:
-    """Dropout before a ReLU and after it are the same."""
+    """Dropout before a ReLU and after it are the same. So it is with a leaky one, which only scales the negatives."""
     if ours.fingerprint is None or theirs.fingerprint is None:
         return True
-    only_one_has_negatives = (ours.fingerprint.min() < 0) != (theirs.fingerprint.min() < 0)
-    if only_one_has_negatives:
-        return is_nearly(np.maximum(ours.fingerprint, 0), np.maximum(theirs.fingerprint, 0))
-    return is_nearly(ours.fingerprint, theirs.fingerprint)
+    wider, narrower = sorted((ours.fingerprint, theirs.fingerprint), key=np.min)
+    if wider.min() < 0:
+        slope = min(narrower.min(), 0) / wider.min()
+        wider = np.where(wider < 0, slope * wider, wider)
+    return is_nearly(wider, narrower)
 
 
 def _text(dropout: Dropped) -> str:

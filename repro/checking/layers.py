@@ -14,6 +14,7 @@ from repro.checking.tolerance import is_nearly, is_within_rounding
 from repro.checking.trials import Trials
 from repro.checking.watch import Computed, Use
 from repro.checking.wording import layer_call, layer_title, range_pair
+from repro.keras.layouts import layout_of
 from repro.sources.recording.format import RecordedLayer, Tap
 from repro.verdict.steps import Aspect, Compared
 
@@ -60,7 +61,7 @@ def _found(bench: Bench, tap: Tap, trials: Trials, place: int, training: bool) -
     keras, ours = range_pair(expected, computed.fingerprint, is_same)
     row = Compared(Aspect.LAYERS, _subject(layer, tap), "same", keras, ours, computed.place)
     if not is_same:
-        row.status, row.remark = "differs", _advice(layer)
+        row.status, row.remark = "differs", _advice(bench, layer)
     return row
 
 
@@ -101,6 +102,9 @@ def _wrong_input(bench: Bench, match: Match, tap: Tap, use: Use, training: bool)
     if given.size != math.prod(source.shape):  # as after padding
         return None
     if not is_nearly(given.fingerprint, _fingerprint(source, training)):
+        is_arithmetic = given.function in ("div", "truediv", "mul")  # of a hand-written normalisation
+        if layout_of(layer.kind, layer.config).keeps_order and is_arithmetic:
+            return None
         keras, ours = _both(source, given, training)
         fix = f"give it the output of {layer_title(fit.layers[source.layer])} as it is"
         return Compared(Aspect.LAYERS, f"the input of {layer_title(layer)}", "differs", keras, ours, given.place, fix)
@@ -113,7 +117,7 @@ def _wrong_input(bench: Bench, match: Match, tap: Tap, use: Use, training: bool)
 def _difference(bench: Bench, tap: Tap, computed: Computed, place: str, training: bool) -> Compared:
     layer = bench.recorded.layers[tap.layer]
     keras, ours = _both(tap, computed, training)
-    return Compared(Aspect.LAYERS, _subject(layer, tap), "differs", keras, ours, place, _advice(layer))
+    return Compared(Aspect.LAYERS, _subject(layer, tap), "differs", keras, ours, place, _advice(bench, layer))
 
 
 def _first_use(bench: Bench, match: Match, sighting: Sighting, layer: int) -> Use | None:
@@ -150,8 +154,9 @@ def _subject(layer: RecordedLayer, tap: Tap) -> str:
     return f"the output of {layer_title(layer)}{stage}"
 
 
-def _advice(layer: RecordedLayer) -> str:
+def _advice(bench: Bench, layer: RecordedLayer) -> str:
     advice = f"compute what Keras does here: {layer_call(layer)}"
-    if layer.kind in ("LSTM", "GRU", "SimpleRNN", "Bidirectional", "MultiHeadAttention"):
+    has_time_first = any(not getattr(module, "batch_first", True) for module in bench.model.modules())
+    if has_time_first and layer.kind in ("LSTM", "GRU", "SimpleRNN", "Bidirectional", "MultiHeadAttention"):
         return f"{advice}. Keras has the batch axis first, so torch's layer needs batch_first=True"
     return advice

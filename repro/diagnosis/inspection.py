@@ -119,6 +119,8 @@ def _with_step_check(found: list[Finding], check: StepCheck) -> list[Finding]:
     if cause and differences and check.differences[0].aspect is Aspect.LOSS:
         found.remove(cause)
         differences[0] = structs.replace(cause, evidence=f"{differences[0].evidence} {cause.evidence}")
+    if any(item.aspect is Aspect.START for item in check.differences):
+        found = [finding for finding in found if finding.kind != "initialisers"]  # it would say the same again
     return differences + found
 
 

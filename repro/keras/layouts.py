@@ -75,14 +75,25 @@ def _recurrent(weights: Arrays) -> list[Arrays]:
     return [[*matrices, bias, np.full_like(bias, ZERO)], [*matrices, bias], weights]
 
 
+def _lstm(weights: Arrays) -> list[Arrays]:
+    """Both libraries have the gates input, forget, candidate, output. A hand-written cell may follow a textbook."""
+    return _with_gates(weights, [(0, 1, 2, 3), (0, 1, 3, 2), (1, 0, 2, 3), (0, 2, 1, 3)])
+
+
 def _gru(weights: Arrays) -> list[Arrays]:
     """Keras has the update gate first, and torch the reset gate."""
+    return _with_gates(weights, [(1, 0, 2), (0, 1, 2)])
 
-    def reset_gate_first(weight: NDArray[Any]) -> NDArray[Any]:
-        update, reset, candidate = np.split(weight, 3, axis=-1)
-        return np.concatenate([reset, update, candidate], axis=-1)
 
-    return _recurrent([reset_gate_first(weight) for weight in weights]) + _recurrent(weights)
+def _with_gates(weights: Arrays, orders: list[tuple[int, ...]]) -> list[Arrays]:
+    def reordered(weight: NDArray[Any], order: tuple[int, ...]) -> NDArray[Any]:
+        gates = np.split(weight, len(order), axis=-1)
+        return np.concatenate([gates[gate] for gate in order], axis=-1)
+
+    arrangements = []
+    for order in orders:
+        arrangements += _recurrent([reordered(weight, order) for weight in weights])
+    return arrangements
 
 
 def _attention(weights: Arrays) -> list[Arrays]:
@@ -117,7 +128,7 @@ _LAYOUTS: dict[str, Layout] = {
     "GroupNormalization": _NORMALISATION,
     "PReLU": _NORMALISATION,
     "SimpleRNN": Layout(_recurrent, (0, None, None)),
-    "LSTM": Layout(_recurrent, (0, None, None)),
+    "LSTM": Layout(_lstm, (0, None, None)),
     "GRU": Layout(_gru, (0, None, None)),
     "MultiHeadAttention": Layout(_attention),
 }

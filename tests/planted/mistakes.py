@@ -128,6 +128,32 @@ MISTAKES = {
     "one tower twice": in_fit(
         towers, LAYERS, "join", "model (Towers)", model=partial(ports.Towers, join=lambda a, b: torch.cat([a, a], 1))
     ),
+    # Written after the check had been corrected with the others
+    "causal attention": in_layers(
+        attention, "attention", "model.attention", attention=lambda: right.FusedAttention(True)
+    ),
+    "an unbiased variance": in_layers(attention, "output of norm", "model.norm", norm=lambda: right.NormByHand(1)),
+    "reversed time": in_layers(forecast, "upper", "model.upper", sequence=call(lambda result: result[0].flip(1))),
+    "the mean over time": in_layers(text, "last", "model.step", step=call(lambda result: result[0].mean(1))),
+    "swapped height and width": in_layers(cnn, "strided", "model.strided", entry=call(lambda x: x.mT)),
+    "BatchNorm without moving averages": in_layers(
+        cnn, "weights", "", WEIGHTS, norm=lambda: nn.BatchNorm2d(4, 1e-3, track_running_stats=False)
+    ),
+    "no output sigmoid": in_layers(autoencoder, "last", "what follows model.last", sigmoid=None),
+    "no rescaling": in_layers(tuning, "an input", "data=", DATA, scale=None),
+    "a schedule by the epoch": in_fit(
+        towers, OPTIMIZER, "learning rate in epoch 2", optimizer=adam(), schedule=right.staircase
+    ),
+    "a looser constraint": in_fit(
+        towers, UPDATES, "right's kernel", "model.right", model=partial(ports.Towers, max_norm=0.6)
+    ),
+    "patience with the training loss": in_fit(
+        mlp,
+        SETTINGS,
+        "EarlyStopping",
+        "callbacks=",
+        callbacks=[keras.callbacks.EarlyStopping(monitor="loss", patience=3)],
+    ),
     # Dropout
     "another dropout rate": in_layers(mlp, "drop", "model.drop", DROPOUT, drop=lambda: nn.Dropout(0.2)),
     "no dropout": in_layers(mlp, "drop", "", DROPOUT, drop=None),

@@ -128,6 +128,60 @@ def split_by_hand():
     return Data((x[:320], y[:320]), validation=(x[320:], y[320:]))
 
 
+class LstmByHand(nn.Module):
+    def __init__(self, inputs, order="ifgo"):
+        super().__init__()
+        self.from_input = nn.Linear(inputs, 16)
+        self.from_state = keras.layer(nn.Linear(4, 16, bias=False), kernel_initializer="orthogonal")
+        self.order = order
+        keras.initialised(self.from_input)
+        self.from_input.bias.data.chunk(4)[order.index("f")].fill_(1)
+
+    def forward(self, x):
+        state = cell = x.new_zeros(len(x), 4)
+        for step in x.unbind(1):
+            gates = dict(zip(self.order, (self.from_input(step) + self.from_state(state)).chunk(4, 1), strict=True))
+            cell = gates["f"].sigmoid() * cell + gates["i"].sigmoid() * gates["g"].tanh()
+            state = gates["o"].sigmoid() * cell.tanh()
+        return state
+
+
+class FusedAttention(nn.Module):
+    def __init__(self, is_causal=False):
+        super().__init__()
+        self.packed, self.out = nn.Linear(8, 24), nn.Linear(8, 8)
+        self.is_causal = is_causal
+        keras.initialised(self)
+        for part in self.packed.weight.data.chunk(3):
+            nn.init.xavier_uniform_(part)
+
+    def forward(self, x):
+        query, key, value = self.packed(x).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(query, key, value, is_causal=self.is_causal)
+        return x + self.out(attended.transpose(1, 2).flatten(2))
+
+
+class NormByHand(nn.Module):
+    def __init__(self, correction=0):
+        super().__init__()
+        self.shift, self.gain = nn.Parameter(torch.zeros(8)), nn.Parameter(torch.ones(8))
+        self.correction = correction
+
+    def forward(self, x):
+        variance, mean = torch.var_mean(x, -1, correction=self.correction, keepdim=True)
+        return (x - mean) / (variance + 1e-3).sqrt() * self.gain + self.shift
+
+
+def loaded_in_reverse():
+    x, y = made_up.sentences()
+    return x[::-1].copy(), y[::-1].copy()
+
+
+def staircase(epoch, _):
+    """The source has 8 steps in an epoch, and lowers its rate after every 10."""
+    return 0.01 * 0.8 ** (epoch * 8 // 10)
+
+
 CHANNELS_FIRST = call(lambda x: x.permute(0, 3, 1, 2))
 CHANNELS_LAST = call(lambda x: x.permute(0, 2, 3, 1))
 
@@ -197,6 +251,30 @@ RIGHT = {
     ),
     "a penalty by hand": partial(
         towers, model=partial(ports.Towers, l2=0), penalty=lambda model: 0.01 * model.left.weight.square().sum()
+    ),
+    "an LSTM by hand": partial(forecast, layers={"upper": lambda: LstmByHand(4), "step": None}),
+    "an LSTM with its gates in another order": partial(
+        forecast, layers={"upper": lambda: LstmByHand(4, "ifog"), "step": None}
+    ),
+    "packed attention": partial(attention, layers={"attention": FusedAttention}),
+    "LayerNorm by hand": partial(attention, layers={"norm": NormByHand}),
+    "a convolution for a dense layer": partial(
+        mlp, layers={"last": lambda: nn.Sequential(nn.Unflatten(1, (8, 1)), nn.Conv1d(8, 3, 1), nn.Flatten())}
+    ),
+    "a sigmoid in the model, and BCELoss": partial(
+        text, layers={"last": lambda: nn.Sequential(nn.Linear(6, 1), nn.Sigmoid(), nn.Flatten(0))}, loss=nn.BCELoss()
+    ),
+    "rows in another order": partial(text, data=loaded_in_reverse),
+    "dropout before flattening": partial(cnn, layers={"flat": lambda: nn.Dropout(0.3), "drop": nn.Flatten}),
+    "spatial dropout before the activation": partial(
+        cnn, layers={"leaky": lambda: nn.Dropout2d(0.2), "spatial": lambda: nn.LeakyReLU(0.2)}
+    ),
+    "adaptive pooling": partial(
+        attention,
+        layers={"mean": lambda: nn.Sequential(ports.Call(lambda x: x.mT), nn.AdaptiveAvgPool1d(1), nn.Flatten())},
+    ),
+    "half the scaling in each": partial(
+        tuning, layers={"scale": call(lambda x: x / 2)}, first={"data": partial(ports.randomly_split, scale=2)}
     ),
     "attention by hand": partial(attention, layers={"attention": AttentionByHand}),
     "scaling in the data": partial(
