@@ -285,6 +285,7 @@ def test_a_notebook_for_keras_1_runs_as_it_did(tmp_path):
     assert (silent.printed, silent.epochs, printed.printed, printed.continues) == (None, 4, 1, 0)
     assert (silent.optimizer.config["learning_rate"], silent.optimizer.given) == (1.0, {})
     assert printed.optimizer.rates[1] == (1, pytest.approx(0.5 / 1.1))
+    assert silent.layers[0].name == "conv2d_1"
     convolution, _, recurrent, _ = (layer.config for layer in silent.layers)
     assert (convolution["kernel_size"], convolution["strides"], convolution["padding"]) == ([3, 3], [1, 1], "same")
     assert (recurrent["recurrent_activation"], recurrent["reset_after"]) == ("hard_sigmoid", False)

@@ -70,7 +70,7 @@ def _job(source: Source, wanted: range, scratch: Path, records_earlier_fits: boo
     release = source.written_for
     last = min(wanted.stop - 1, len(source.printed) or sys.maxsize)
     return {
-        "source": str(source.path.resolve()),
+        "source": str(source.path.parent.resolve() / source.path.name),
         "mirror": str(scratch / "mirror"),
         "datasets": str(Path(__file__).parents[2] / "datasets"),
         "cells": [cell.code for cell in source.cells],

@@ -59,7 +59,7 @@ def describe_metrics(model: Any, compiled: Dict[str, Any]) -> List[Document]:
     found = []
     for argument in ("metrics", "weighted_metrics"):
         given = compiled.get(argument) or []
-        is_by_output = isinstance(given, dict) or any(isinstance(item, (list, tuple)) for item in flattened_once(given))
+        is_by_output = isinstance(given, dict) or any(isinstance(item, (list, tuple)) for item in _as_list(given))
         for output, metrics in _by_output(model, given) if is_by_output else [("", given)]:
             for metric in flattened(metrics):
                 component = _component(metric, output)
@@ -69,7 +69,7 @@ def describe_metrics(model: Any, compiled: Dict[str, Any]) -> List[Document]:
     return found
 
 
-def flattened_once(given: Any) -> List[Any]:
+def _as_list(given: Any) -> List[Any]:
     return list(given) if isinstance(given, (list, tuple)) else [given]
 
 

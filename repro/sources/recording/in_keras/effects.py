@@ -24,7 +24,7 @@ _GIVES_PARTS = {"enumerate", "zip", "reversed", "list", "items", "values", "get_
 _ARGUMENTS_OF_FIT = {"epochs", "nb_epoch", "batch_size", "validation_data", "validation_split", "steps_per_epoch"}
 _DRAWS = re.compile(
     r"rand(n|int|om|range|om_sample|om_integers|om_uniform)?|shuffle|permutation|choices?|sample|resample|rvs"
-    r"|default_rng|RandomState|train_test_split|\w*(ShuffleSplit|KFold)|SMOTE|split_dataset"
+    r"|normal|uniform|poisson|binomial|default_rng|RandomState|train_test_split|\w*(ShuffleSplit|KFold)|SMOTE|split_dataset"
     r"|make_(blobs|circles|moons|classification|regression|friedman\d|swiss_roll|s_curve|gaussian_quantiles)"
 )
 

@@ -102,9 +102,16 @@ class OldNames(MetaPathFinder, Loader):
         if not library.builds_graphs:
             _add_missing(tf, set_random_seed=tf.random.set_seed, enable_eager_execution=lambda: None, log=tf.math.log)
             _add_missing(tf, reset_default_graph=lambda: None, logging=tf.compat.v1.logging)
+            optimizers = keras.optimizers
+            _add_missing(
+                tf.train,
+                AdamOptimizer=lambda *args, **kwargs: optimizers.Adam(*args, **{"epsilon": 1e-8, **kwargs}),
+                GradientDescentOptimizer=lambda *args, **kwargs: optimizers.SGD(*args, **kwargs),
+            )
         if job.family == "2.1" and job.imports_keras and keras.__name__ == "tf_keras":
             _take_keras_1_arguments(keras)
             _take_tensors_as_inputs(keras)
+            _number_layers_from_one()
 
     def mend_imported(self) -> None:
         """Call it again whenever the source may have imported something."""
@@ -175,6 +182,15 @@ def _take_keras_1_arguments(keras: Any) -> None:
 
     for name in _KERAS_1_LAYERS.split():
         wrap(getattr(keras.layers, name), "__init__", construct)
+
+
+def _number_layers_from_one() -> None:
+    """The first Dense was "dense_1", and sources ask for layers by such names."""
+
+    def name(real: Any, *args: Any, **kwargs: Any) -> Any:
+        return real(*args, **dict(kwargs, zero_based=False))
+
+    wrap(import_module("tf_keras.src.backend"), "unique_object_name", name)
 
 
 def _take_tensors_as_inputs(keras: Any) -> None:
