@@ -117,6 +117,6 @@ def edited(text, *changes):
 
 def edited_built_in(name, *changes):
     """A copy of a built-in experiment in the present folder, with each old text replaced by the new one after it."""
-    for file in (ROOT / "experiments").glob(f"{name}.*.json"):
-        shutil.copy(file, ".")
+    for kind in ("references", "spread"):
+        shutil.copy(ROOT / "experiments" / f"{name}.{kind}.json", ".")
     return write(f"{name}.py", edited((ROOT / "experiments" / f"{name}.py").read_text(), *changes))

@@ -53,7 +53,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors_of(target), (file, anchor)
-    for command in re.findall(r"(?m)^(?:\$ )?repro (.*)", text.replace("\\\n", "")):
+    blocks = "".join(re.findall(r"(?s)```.*?```", text)).replace("\\\n", "")
+    for command in re.findall(r"(?m)^(?:\$ )?repro (.*)", blocks):
         assert build_parser().parse_args(shlex.split(command, comments=True)).command
 
 
@@ -61,8 +62,9 @@ def test_every_option_and_public_name_is_in_the_manual(cli):
     manual = "".join(page.read_text() for page in PAGES)
     helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "record", "explain"))
     names = [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__, *(field.name for field in fields(repro.Fit))]
-    code = " ".join(re.findall(r"`[^`]+`", manual))
-    assert set(names) - set(re.findall(r"[\w-]+", code)) == {"continues"}  # which `continued` sets
+    names.remove("continues")  # `continued` sets it
+    code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", manual))
+    assert set(names) - set(re.findall(r"[\w-]+", code)) == set()
 
 
 def test_every_public_name_has_help():
