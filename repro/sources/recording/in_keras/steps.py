@@ -8,7 +8,7 @@ import numpy as np
 from . import data
 from .data import Batch
 from .layers import Leaf, all_layers
-from .library import Library, flattened, replaced
+from .library import Library, flattened, replaced, wrap
 from .optimizers import renewed
 from .probes import STEPS, NDArray
 from .report import Document, Refusal
@@ -54,6 +54,9 @@ class Trial:
         model = self.model
         self.reset()
         optimizer = renewed(model.optimizer)
+        if self.library.builds_graphs:
+            # TensorFlow 1 may overwrite a weight while the backward pass still reads it, unless all gradients come first.
+            wrap(optimizer, "get_gradients", lambda real, *args: self.library.tf.tuple(real(*args)))
         settings = {"optimizer": optimizer, "_distributed_function_cache": {}, **dict.fromkeys(_TRACED)}
         if eagerly:
             settings.update(_run_eagerly=True, _jit_compile=False)
