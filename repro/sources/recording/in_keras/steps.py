@@ -55,7 +55,7 @@ class Trial:
         self.reset()
         optimizer = renewed(model.optimizer)
         if self.library.builds_graphs:
-            # TensorFlow 1 may overwrite a weight while the backward pass still reads it, unless all gradients come first.
+            # Unless all gradients come first, TensorFlow 1 may overwrite a weight that the backward pass still reads.
             wrap(optimizer, "get_gradients", lambda real, *args: self.library.tf.tuple(real(*args)))
         settings = {"optimizer": optimizer, "_distributed_function_cache": {}, **dict.fromkeys(_TRACED)}
         if eagerly:
