@@ -54,6 +54,11 @@ def test_a_mistake_is_named_first(name):
     assert first.remark
 
 
+def test_dropout_may_stay_on_in_evaluation_if_the_sources_does():
+    check = checked(partial(ports.monte_carlo))
+    assert check.result == "matches", check.differences
+
+
 def test_torchs_formula_differs_where_it_changes_the_steps():
     optimizer = partial(torch.optim.AdamW, lr=0.003, weight_decay=0.05, eps=1e-7)
     (difference,) = checked(partial(ports.attention, optimizer=optimizer)).differences

@@ -14,7 +14,7 @@ from repro.checking.bench import Bench, Match
 from repro.checking.tolerance import LONG_SUM
 from repro.checking.wording import number_pair
 from repro.data.batch import Batch, Values, joined, tensors_of
-from repro.data.sources import Source
+from repro.data.sources import Source, Tensors
 from repro.data.splits import CPU, Splits
 from repro.data.tensors import scaled
 from repro.hardware.arithmetic import seed_everything
@@ -71,8 +71,10 @@ def forms_by_likeness(bench: Bench) -> list[Form]:
         return forms
     recorded = bench.recorded.train
 
+    few_rows = Tensors(_rows_of(bench.data.train, MOST_STREAMED_ROWS))
+
     def unlikeness(form: Form) -> float:
-        ours = _moments(bench, bench.data.train, form, None)
+        ours = _moments(bench, few_rows, form, None)
         return float(_errors_apart(recorded, ours, "inputs").mean())
 
     return sorted(forms, key=unlikeness)
@@ -154,14 +156,14 @@ def _compare_recorded_rows(bench: Bench, match: Match) -> Iterator[Compared]:
     if match.targets is None or not bench.data.train.is_in_memory:
         return
     samples = _rows_of(bench.data.train)
-    our_inputs = _hashes(in_keras_form(match.inputs, _inputs(bench, samples)))
-    our_targets = _hashes(in_keras_form(match.targets, _arrays(samples.targets)))
-    steps = bench.recorded.steps
-    inputs = _hashes([array.values for array in steps.inputs.values()])
-    targets = _hashes([array.values for array in steps.targets.values()])
-    known_inputs, known_targets = set(our_inputs), set(our_targets)
-    if len(known_targets) < len(our_targets):
+    our_targets = _hashes(_as_floats(in_keras_form(match.targets, _arrays(samples.targets))))
+    if len(set(our_targets)) < len(our_targets):
         return
+    our_inputs = _hashes(_as_floats(in_keras_form(match.inputs, _inputs(bench, samples))))
+    steps = bench.recorded.steps
+    inputs = _hashes(_as_floats([array.values for array in steps.inputs.values()]))
+    targets = _hashes(_as_floats([array.values for array in steps.targets.values()]))
+    known_inputs, known_targets = set(our_inputs), set(our_targets)
     shared = {(x, y) for x, y in zip(inputs, targets, strict=True) if x in known_inputs and y in known_targets}
     paired = shared.intersection(zip(our_inputs, our_targets, strict=True))
     if len(paired) < len(shared) / 2 and len(shared) > len(inputs) / 2:
@@ -226,7 +228,14 @@ def _compare_overlap(recorded: RecordedSplit, train: Source, validation: Source)
 
 def _hashes(arrays: list[NDArray[Any]]) -> list[int]:
     """One for each row."""
-    return [hash(tuple(part.astype(np.float32).tobytes() for part in row)) for row in zip(*arrays, strict=True)]
+    rows = np.concatenate(
+        [np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8) for array in arrays], axis=1
+    )
+    return [hash(row.tobytes()) for row in rows]
+
+
+def _as_floats(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    return [array.astype(np.float32) for array in arrays]
 
 
 def _arrays(values: Values) -> list[NDArray[Any]]:
@@ -235,11 +244,13 @@ def _arrays(values: Values) -> list[NDArray[Any]]:
 
 def _moments(bench: Bench, source: Source, input_form: Form, target_form: Form | None) -> Moments:
     samples = _rows_of(source)
-    inputs = in_keras_form(input_form, _inputs(bench, samples))
+    # Images stay bytes where they can, since only a few values of each are read.
+    stays_unscaled = target_form is not None and not any(adapter.is_scaled for adapter in input_form)
+    inputs = in_keras_form(input_form, _arrays(samples.inputs) if stays_unscaled else _inputs(bench, samples))
     targets = inputs
     if target_form:
         targets = in_keras_form(target_form, _arrays(samples.targets))
-    moments = data_moments(inputs, targets)
+    moments = data_moments(inputs, targets, bench.data.scale if stays_unscaled else 1)
     means = {group: mean for group, (mean, _) in moments.items()}
     stds = {group: std for group, (_, std) in moments.items()}
     return Moments(len(samples), means, stds)
@@ -249,12 +260,12 @@ def _inputs(bench: Bench, samples: Batch) -> list[NDArray[Any]]:
     return [scaled(tensor, bench.data.scale).numpy() for tensor in tensors_of(samples.inputs)]
 
 
-def _rows_of(source: Source) -> Batch:
+def _rows_of(source: Source, most_rows: int = MOST_ROWS) -> Batch:
     """As many as can be afforded, from all over the data."""
     preview = source.preview
     most = max(MOST_BYTES // preview.bytes_per_sample, 2)
     if source.is_in_memory:
-        return preview[:: math.ceil(len(preview) / min(most, MOST_ROWS))]
+        return preview[:: math.ceil(len(preview) / min(most, most_rows))]
     order = torch.randperm(source.rows) if source.rows else None
     parts: list[Batch] = []
     for stretch in source.stretches(len(preview), order):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from repro.verdict.steps import Aspect, Compared
 class _InSource:
     subject: str
     dropout: Dropped  # its place says what is dropped
+    other_places: tuple[Dropped, ...] = ()  # where it would do the same
 
 
 def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
@@ -30,8 +31,7 @@ def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
         yield Compared(
             Aspect.DROPOUT, "further dropout", "differs", "absent", _text(left[0]), left[0].place, "remove it"
         )
-    stays_on = any(layer.config.get("always_on") for layer in fit.layers)
-    if trial.in_evaluation.dropped and not stays_on:
+    if trial.in_evaluation.dropped and not fit.is_random_in_evaluation:
         ours = trial.in_evaluation.dropped[0]
         fix = "use nn.Dropout, or pass training=self.training"
         yield Compared(Aspect.DROPOUT, "dropout in evaluation", "differs", "off", _text(ours), ours.place, fix)
@@ -40,7 +40,7 @@ def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
 def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Dropped]]:
     """The row for one of the source's dropouts, and those of the port that stand for it."""
     theirs = wanted.dropout
-    in_place = [ours for ours in left if _is_in_same_place(ours, theirs)]
+    in_place = [ours for ours in left if any(_is_in_same_place(ours, at) for at in (theirs, *wanted.other_places))]
     alike = [ours for ours in in_place if _has_same_settings(ours, theirs)]
     row = Compared(Aspect.DROPOUT, wanted.subject, "same", _text(theirs), _text(theirs))
     if alike:
@@ -67,7 +67,7 @@ def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Droppe
 
 def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
     taps = fit.steps.taps
-    for tap in taps:
+    for index, tap in enumerate(taps):
         layer = fit.layers[tap.layer]
         config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
         if "Dropout" in layer.kind and config.get("rate") and layer.kind != "GaussianDropout":
@@ -75,13 +75,25 @@ def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
             what = "the input"
             if tap.sources and tap.sources[0] >= 0:
                 what = f"{fit.layers[taps[tap.sources[0]].layer].name}'s output"
-            yield _InSource(f"the layer {layer.name}", Dropped(kind, config["rate"], what, tap.in_training.values))
+            dropout = Dropped(kind, config["rate"], what, tap.in_training.values)
+            across = _across_pooling(fit, index) if kind == "SpatialDropout" else []
+            others = tuple(replace(dropout, fingerprint=taps[other].in_training.values) for other in across)
+            yield _InSource(f"the layer {layer.name}", dropout, others)
         for setting, what in (("dropout", "the input"), ("recurrent_dropout", "the state")):
             if config.get(setting) and not tap.before_activation:
                 if "Attention" in layer.kind:
                     what = "the attention scores"
                 dropout = Dropped("Dropout", config[setting], f"{what} of {layer.name}", None)
                 yield _InSource(f"{layer.name}'s {setting}", dropout)
+
+
+def _across_pooling(fit: RecordedFit, index: int) -> list[int]:
+    """The taps on the other side of a pooling layer next to this one. Dropping whole channels there is the same."""
+    taps = fit.steps.taps
+    pooling = [place for place, tap in enumerate(taps) if "Pool" in fit.layers[tap.layer].kind]
+    after = [place for place in pooling if index in taps[place].sources]
+    before = [source for place in pooling if place in taps[index].sources for source in taps[place].sources]
+    return [place for place in (*before, *after) if place >= 0]
 
 
 def _has_same_settings(ours: Dropped, theirs: Dropped) -> bool:

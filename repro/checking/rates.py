@@ -1,7 +1,7 @@
 """Compare the learning rate over the whole of training."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from repro.checking.bench import Bench
@@ -46,8 +46,8 @@ def _rates_over_training(bench: Bench) -> Iterator[_Rates]:
     ours_by_epoch = []
     rate = start
     for epoch in epochs:
-        for schedule in _epoch_schedules(bench):
-            rate = float(schedule(epoch, rate))
+        for scheduler in _epoch_schedules(bench):
+            rate = scheduler.rate_for(epoch, rate)
         ours_by_epoch.append(rate)
 
     steps = fit.steps_per_epoch or 1
@@ -75,10 +75,11 @@ def _source_rate(bench: Bench) -> float | None:
     return rate if isinstance(rate, float) else None
 
 
-def _epoch_schedules(bench: Bench) -> list[Callable[..., float]]:
+def _epoch_schedules(bench: Bench) -> list[callbacks.LearningRateScheduler]:
     schedulers = [item for item in bench.fit.callbacks if isinstance(item, callbacks.LearningRateScheduler)]
-    schedules = [scheduler.schedule for scheduler in schedulers]
-    return [*schedules, bench.fit.schedule] if bench.fit.schedule else schedules
+    if bench.fit.schedule:
+        schedulers.insert(0, callbacks.LearningRateScheduler(bench.fit.schedule))
+    return schedulers
 
 
 def _rate_at(bench: Bench, step: int) -> float:

@@ -6,6 +6,7 @@ torch has and Keras lacks.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -76,13 +77,13 @@ def _recurrent(weights: Arrays) -> list[Arrays]:
 
 
 def _lstm(weights: Arrays) -> list[Arrays]:
-    """Both libraries have the gates input, forget, candidate, output. A hand-written cell may follow a textbook."""
-    return _with_gates(weights, [(0, 1, 2, 3), (0, 1, 3, 2), (1, 0, 2, 3), (0, 2, 1, 3)])
+    """Both libraries have the gates input, forget, candidate, output. A hand-written cell may have any order."""
+    return _with_gates(weights, list(permutations(range(4))))
 
 
 def _gru(weights: Arrays) -> list[Arrays]:
     """Keras has the update gate first, and torch the reset gate."""
-    return _with_gates(weights, [(1, 0, 2), (0, 1, 2)])
+    return _with_gates(weights, list(permutations((1, 0, 2))))
 
 
 def _with_gates(weights: Arrays, orders: list[tuple[int, ...]]) -> list[Arrays]:

@@ -296,3 +296,20 @@ def tuning(layers=None, first=None, continues=True, **changes):
     }
     training = Fit(**shared | at_first | (first or {}))
     return Experiment(training, training.continued(**later | changes) if continues else Fit(**shared | later))
+
+
+def monte_carlo():
+    """Its spatial dropout is on the other side of the pooling, and its other dropout stays on, as in the source."""
+    layers = {
+        "conv": lambda: nn.Conv2d(3, 4, 3),
+        "relu": nn.ReLU,
+        "pool": lambda: nn.MaxPool2d(2),
+        "spatial": lambda: nn.Dropout2d(0.2),
+        "flat": nn.Flatten,
+        "drop": call(partial(F.dropout, p=0.3)),
+        "last": lambda: nn.Linear(36, 3),
+    }
+    x, y = made_up.pictures()
+    data = x.transpose(0, 3, 1, 2) / 255, y
+    loss = keras.loss("sparse_categorical_crossentropy")
+    return Experiment(Fit(model=chain(layers, None), data=data, loss=loss, optimizer=keras.optimizer("sgd")))

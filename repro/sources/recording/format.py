@@ -145,6 +145,7 @@ class RecordedFit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     layers: list[RecordedLayer]
     weights: list[Weight]
     steps: Steps
+    is_random_in_evaluation: bool = False  # as with Monte Carlo dropout
 
     train: RecordedSplit
     validation: RecordedSplit | None = None

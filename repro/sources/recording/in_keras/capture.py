@@ -3,6 +3,8 @@
 import math
 from typing import Any, Container, Dict, List, Optional, Tuple
 
+import numpy as np
+
 from . import components, data, probes
 from .data import Split
 from .graphs import GraphTaps
@@ -66,6 +68,7 @@ class Capture:
             for variable, values in zip(variables, own_values)
         ]
         try:
+            is_random = self._is_random_in_evaluation(model, train)
             with self._noise.switched_off(model):
                 steps = self._steps(model, leaves, weights, _probe_values(weights, own_values), train, call)
         finally:
@@ -76,6 +79,7 @@ class Capture:
         rate = rate_in(optimizer["config"])
         callbacks = flattened(call.get("callbacks"))
         return {
+            "is_random_in_evaluation": is_random,
             "epochs": epochs.stop,
             "initial_epoch": epochs.start,
             "batch_size": train.batch_size,
@@ -95,6 +99,20 @@ class Capture:
             "train": data.describe_split(train),
             "validation": data.describe_split(validation, train) if validation else None,
         }
+
+    def _is_random_in_evaluation(self, model: Any, train: Split) -> bool:
+        """As with Monte Carlo dropout."""
+        inputs = data.taken(train.read[0], slice(train.batch_size or probes.MOST_ROWS_IN_A_STEP))
+
+        def outputs() -> List[NDArray]:
+            if self._library.builds_graphs:
+                return flattened(model.predict_on_batch(inputs))
+            return flattened(model(data.as_tensors(self._library, inputs), training=False))
+
+        try:
+            return not all(map(np.array_equal, outputs(), outputs()))
+        except Exception:  # a model with a `train_step` of its own may have no `call`
+            return False
 
     def _steps(
         self,

@@ -54,25 +54,37 @@ def optimizer_problem() -> Tuple[NDArray, NDArray]:
     return np.repeat([0.0, 1.0], 12).astype("float32"), gradients.astype("float32")
 
 
-def data_moments(inputs: List[NDArray], targets: List[NDArray]) -> Dict[str, Tuple[NDArray, NDArray]]:
+def data_moments(inputs: List[NDArray], targets: List[NDArray], scale: float = 1) -> Dict[str, Tuple[NDArray, NDArray]]:
     """The mean and the standard deviation, over the rows, of some values that tell one data set from another.
 
-    They do not depend on the order of the rows. "pairing" is how the inputs vary with the targets.
+    They do not depend on the order of the rows. "pairing" is how the inputs vary with the targets. The inputs count as
+    divided by `scale`.
     """
-    x = np.concatenate([_features(part) for part in inputs], axis=1)
+    x = np.concatenate([_features(part) for part in inputs], axis=1) / scale
     y = np.concatenate([_features(part) for part in targets], axis=1)
-    centred = y - y.mean(0)
-    mixed_target = centred.dot(np.random.RandomState(0).normal(size=y.shape[1]))
-    columns = {
-        "inputs": np.concatenate([x, x**2], axis=1),
-        "targets": np.concatenate([y, y**2], axis=1),
-        "pairing": (x - x.mean(0)) * mixed_target[:, None],
-    }
-    return {name: (values.mean(0), values.std(0)) for name, values in columns.items()}
+    mixed_target = (y - y.mean(0)).dot(np.random.RandomState(0).normal(size=y.shape[1]))
+    pairing = x - x.mean(0)
+    pairing *= mixed_target[:, None]
+    return {"inputs": _with_squares(x), "targets": _with_squares(y), "pairing": _mean_and_std(pairing)}
+
+
+def _with_squares(columns: NDArray) -> Tuple[NDArray, NDArray]:
+    means, stds = zip(_mean_and_std(columns), _mean_and_std(np.square(columns)))
+    return np.concatenate(means), np.concatenate(stds)
+
+
+def _mean_and_std(columns: NDArray) -> Tuple[NDArray, NDArray]:
+    """As NumPy's own, without a copy of all the rows."""
+    mean = columns.mean(0)
+    mean_square = np.einsum("ij,ij->j", columns, columns) / len(columns)
+    return mean, np.sqrt(np.maximum(mean_square - np.square(mean), 0))
 
 
 def _features(array: NDArray) -> NDArray:
     """Some of the values of each row, and the row's mean."""
     rows = np.reshape(array, (len(array), -1))
-    some = rows[:, sampled_positions(rows.shape[1], SAMPLED_FEATURES)].astype("float64")
-    return np.concatenate([some, rows.mean(1, dtype="float64")[:, None]], axis=1)
+    positions = sampled_positions(rows.shape[1], SAMPLED_FEATURES)
+    features = np.empty((len(rows), len(positions) + 1))
+    features[:, :-1] = rows.take(positions, axis=1)
+    features[:, -1] = rows.mean(1, dtype="float64")
+    return features
