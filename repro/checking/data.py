@@ -214,8 +214,8 @@ def _allowing_for_redraws(
 def _compare_overlap(recorded: RecordedSplit, train: Source, validation: Source) -> Iterator[Compared]:
     if not train.is_in_memory or not validation.is_in_memory:
         return
-    known = set(_hashes(_arrays(_rows_of(train).inputs)))
-    hashes = _hashes(_arrays(_rows_of(validation).inputs))
+    known = set(_hashes_of_samples(train))
+    hashes = _hashes_of_samples(validation)
     ours = sum(row in known for row in hashes) / len(hashes)
     theirs = recorded.rows_in_training / recorded.rows_read
     subject = "the share of validation rows that are trained on"
@@ -224,6 +224,11 @@ def _compare_overlap(recorded: RecordedSplit, train: Source, validation: Source)
     if ours - theirs > 6 * math.sqrt(2 * pooled * (1 - pooled) / len(hashes)):
         row.status, row.remark = "differs", "keep the validation rows out of the training data"
     yield row
+
+
+def _hashes_of_samples(source: Source) -> list[int]:
+    samples = _rows_of(source)
+    return _hashes(_arrays(samples.inputs) + _arrays(samples.targets))
 
 
 def _hashes(arrays: list[NDArray[Any]]) -> list[int]:

@@ -40,6 +40,8 @@ def compare_losses(bench: Bench, trials: Trials) -> Iterator[Compared]:
         yield Compared(Aspect.LOSS, "the penalty in the loss", "differs", keras, port, remark=fix)
         return
     yield _with_fix(in_training, _loss_fix(bench.recorded))
+    if "loss" not in steps.evaluation:  # a model with a `train_step` of its own may not know how to evaluate
+        return
     values = [trial.evaluation["loss"] for trial in trials.all]
     in_evaluation = _number(Aspect.LOSS, "the loss of the first batch in evaluation", steps.evaluation["loss"], values)
     yield _with_fix(in_evaluation, _loss_fix(bench.recorded))

@@ -62,10 +62,6 @@ class Trial:
             settings.update(_run_eagerly=True, _jit_compile=False)
         if "steps_per_execution" in vars(model):
             settings["steps_per_execution"] = 1
-        if self.library.builds_graphs:
-            # TensorFlow 1 may overwrite a kernel while the backward pass still reads it, unless the updates wait.
-            get_gradients = optimizer.get_gradients
-            optimizer.get_gradients = lambda loss, weights: self.library.tf.tuple(get_gradients(loss, weights))
         with ExitStack() as stack:
             for name, value in settings.items():
                 stack.enter_context(replaced(model, name, value))
