@@ -57,8 +57,9 @@ def port(case: Case, folder: Path) -> Path:
         assert old in text, old
         text = text.replace(old, new)
     folder.mkdir(parents=True, exist_ok=True)
-    for references in source.parent.glob(f"{case.name}.*.json"):
-        shutil.copy(references, folder)
+    # Without the recording, whose step check would stop a wrong port before the statistics saw it.
+    for kind in ("references", "spread"):
+        shutil.copy(source.with_suffix(f".{kind}.json"), folder)
     (folder / source.name).write_text(text)
     return folder / source.name
 

@@ -129,6 +129,6 @@ class Events:
 
 def _no_keras(error: str) -> ReproError:
     return ReproError(
-        f"Cannot start Keras ({error}). Install it with `pip install 'keras-repro[keras]'`, "
+        f"Cannot start Keras ({error}). Install repro with its extra, as in `pip install '.[keras]'`, "
         f"or name a Python that has it with {option('python')}."
     )
