@@ -289,7 +289,8 @@ def test_the_cache_never_serves_stale_code(monkeypatch, tmp_path):
         {},
         {"model": lambda: net(nn.Sigmoid(), nn.Dropout(0.3))},
         {"loss": keras.loss("mae")},
-        {"optimizer": keras.optimizer("sgd", lr=0.051)},
+        {"optimizer": keras.optimizer("sgd", lr=0.05, momentum=0.5)},
+        {"optimizer": keras.optimizer("sgd", lr=0.05, momentum=0.6)},
         {"batch_size": 1},
     ]
     for count, change in enumerate(changes, 1):
@@ -297,6 +298,7 @@ def test_the_cache_never_serves_stale_code(monkeypatch, tmp_path):
         assert len(list(tmp_path.glob("steps/*.so"))) == count
     monkeypatch.setattr(library, "_compile", pytest.fail)
     assert both().paths == ["compiled"]
+    assert both(optimizer=keras.optimizer("sgd", lr=0.02)).paths == ["compiled"]  # the step reads its rate
 
 
 @pytest.mark.full

@@ -57,7 +57,9 @@ def attribute(printout: Printout, release: Release, orders: list[Matches], uses_
         start = fit.rows[0].position or 1
         if fit.style == "keras" and start > 1 and not fit.continues and id(fit) not in orders[0].fits:
             printout.warn(f"Fit {number} starts at epoch {start}. It is read as a fit whose first lines were cut off.")
-    _choose_tests(printout, first, last, orders[0].echoes)
+    echoes = orders[0].echoes
+    _choose_tests(printout, first, last, echoes)
+    printout.evaluations = [evaluation for evaluation in printout.evaluations if id(evaluation) not in echoes]
     taken = {id(fit.summary) for fit in printout.fits}
     for summary in printout.summaries:
         if id(summary) not in taken:
