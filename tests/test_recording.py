@@ -7,6 +7,7 @@ import sys
 import textwrap
 from contextlib import nullcontext
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from repro.files import read_json, write_json
 from repro.sources.recording import process
 from repro.sources.recording.format import Recording
 from repro.sources.recording.in_keras import probes
+from repro.sources.recording.in_keras.runner import Runner
 from repro.sources.recording.launch import record_source
 
 needs_keras = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs the keras extra")
@@ -295,6 +297,61 @@ def test_a_notebook_for_keras_1_runs_as_it_did(tmp_path):
     assert counts.tolist() == [5, 5, 6]
     losses = -np.log(sigmoids / sigmoids.sum())
     assert any(silent.steps.losses[0] == pytest.approx((5 * losses.sum() + one) / 16, rel=1e-5) for one in losses)
+
+
+def why_a_fit_on_x_is_refused(cell, folder, monkeypatch):
+    """Runs the cells without Keras. The cause is None if the last one is reached with `x` whole."""
+    for name in ("argv", "path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    for name in ("display", "get_ipython"):
+        monkeypatch.setattr(f"builtins.{name}", None, raising=False)
+    monkeypatch.chdir(folder)
+    start = "import numpy as np\nx = np.ones((4, 2))\n"
+    start += "model = type('Model', (), {'compile': 0, 'layers': [], 'fit': len})()"
+    cells = [start, "import absent, absent as sns, absent as d2l\nfrom absent import scale", cell, "model.fit(x)"]
+    job = SimpleNamespace(cells=cells, is_script=False, mirror=str(folder), logs=[])
+    causes = []
+    runner = Runner(job, folder / "a.ipynb", SimpleNamespace(send=lambda *_, **__: None), lambda: None)
+    runner.run(lambda cause, is_one_fit: causes.append(cause) if runner.cell == 3 else None)
+    return causes[0] if causes else None
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("scale(x)", "cell 2, which failed with ModuleNotFoundError"),
+        ("absent.add_noise(rows=x[:, 0])", "cell 2"),
+        ("never_defined(x)", "cell 3, which failed with NameError"),
+        ("np.removed(x)", "cell 3, which failed with AttributeError"),
+        ("_ = scale(x)", "cell 2"),
+        ("for part in (x,):\n    scale(part)", "cell 2"),
+        ("[scale(row) for row in x]", "cell 2"),
+        ("scaler = absent.Scaler()\nscaler.transform(x)", "cell 2"),
+        ("absent.scale_and_plot(x)", "cell 2"),
+        ("np.nan_to_num(x, copy=False, nan=absent.FILL)", "cell 2"),
+        ("def prepare(rows):\n    from absent import center\n    center(rows)\nprepare(x)", "cell 3"),
+        ("center(x)\nthis is no Python at all", "cell 3, which failed with SyntaxError"),
+    ],
+)
+def test_a_failed_call_for_no_result_spoils_its_arguments(cell, cause, tmp_path, monkeypatch):
+    assert cause in why_a_fit_on_x_is_refused(cell, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "sns.heatmap(x)\nsns.countplot(x)\nplt.plot(x)\nplot_model(model)\nd2l.show_images(x)\ndisplay(x, absent)",
+        "plotImages(x)\nabsent.layered_view(model)\nProfileReport(x)\nabsent.save_rows(x)",
+        "scaled = scale(x)\nscale(x.copy())",
+        "np.unique(x, absent)\nlen(x, absent)",
+        "other = absent.Forest()\nother.fit(x)\nother.predict(x)",
+        "def look(rows):\n    sns.heatmap(rows)\n    absent.close()\nlook(x)",
+        "print(x)\nplt.plot(x)\nthis is no Python at all",
+    ],
+)
+def test_a_failed_display_spoils_nothing(cell, tmp_path, monkeypatch):
+    assert why_a_fit_on_x_is_refused(cell, tmp_path, monkeypatch) is None
 
 
 @pytest.mark.slow

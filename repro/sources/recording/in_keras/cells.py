@@ -5,6 +5,8 @@ import re
 import textwrap
 from typing import List, Optional, Tuple
 
+from .unknown import may_change_arguments
+
 SHELL_OUTPUT = "_repro_shell_output"  # the runner defines it as a function that fails
 
 _MAGICS_THAT_RUN_THE_CELL = ("time", "timeit", "capture", "prun")
@@ -82,3 +84,10 @@ def names_changed_in(text: str) -> List[str]:
     """What a cell that cannot be parsed may define or change: the names that its lines start with."""
     starts = re.findall(r"(?m)^\s*(?:def |class |for )?([\w, ()]+?)\s*(?:[-+*/]?=|[.\[:]| in )", text)
     return [name for start in starts if not start.startswith("print") for name in re.findall(r"[^\W\d]\w*", start)]
+
+
+def names_handed_over_in(text: str) -> List[str]:
+    """The arguments that a cell which cannot be parsed may change through calls for no result."""
+    calls = re.findall(r"(?m)^[ \t]*([\w.]+)\((.*)", text)
+    changing = [arguments for function, arguments in calls if may_change_arguments(function)]
+    return [name for arguments in changing for name in re.findall(r"[^\W\d]\w*", arguments)]

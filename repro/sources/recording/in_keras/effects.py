@@ -35,6 +35,7 @@ class Scope(NamedTuple):
     node: Any
     filename: str
     local_names: Set[str]
+    namespace: Dict[str, Any]  # its global names
 
     def key(self, name: str) -> Name:
         return (self.node if name in self.local_names else None), name
@@ -46,11 +47,11 @@ class Scope(NamedTuple):
 
 class Effects:
     def __init__(self, statement: ast.stmt, filename: str, namespace: Dict[str, Any], own_files: str) -> None:
-        self.top = Scope(statement, filename, set())
+        self.top = Scope(statement, filename, set(), namespace)
         self.scopes = [self.top]
         self._namespace = namespace
         self._own_files = own_files  # how the names of the source's files start
-        self._reach(self.top, namespace)
+        self._reach(self.top)
 
     def calls(self) -> Iterator[Tuple[Scope, ast.Call]]:
         return ((scope, node) for scope in self.scopes for node in scope.nodes() if isinstance(node, ast.Call))
@@ -92,12 +93,13 @@ class Effects:
             names |= {name for node in scope.nodes() if isinstance(node, ast.Global) for name in node.names}
         return names
 
-    def changed(self) -> Set[str]:
+    def changed(self, besides: Set[Name]) -> Set[str]:
         """The global names of the objects that it changes in place, itself or through other names for them."""
         changed = {scope.key(name) for scope in self.scopes for node in scope.nodes() for name in changed_by(node)}
+        changed |= besides
         aliases = [(scope.key(a), scope.key(b)) for scope in self.scopes for a, b in _aliases(scope.nodes())]
         for scope, argument, parameter in self.passed_arguments():
-            aliases += [(parameter, scope.key(name)) for name in _roots(argument)]
+            aliases += [(parameter, scope.key(name)) for name in roots(argument)]
         while True:
             more = {whole for part, whole in aliases if part in changed} - changed
             if not more:
@@ -127,11 +129,11 @@ class Effects:
             return hasattr(type(self._namespace[name]), "compile")
         return bool(re.search(r"(?i)model|net|coder", name))
 
-    def _reach(self, scope: Scope, namespace: Dict[str, Any]) -> None:
+    def _reach(self, scope: Scope) -> None:
         nodes = list(scope.nodes())
         attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)} | {"__init__", "__call__"}
         for name in sorted({node.id for node in nodes if isinstance(node, ast.Name)} - scope.local_names):
-            for function in _functions_in(namespace.get(name), attributes):
+            for function in _functions_in(scope.namespace.get(name), attributes):
                 self._add(function)
 
     def _add(self, function: Any) -> None:
@@ -140,9 +142,11 @@ class Effects:
             return
         node = _definitions("".join(linecache.getlines(code.co_filename))).get((code.co_name, code.co_firstlineno))
         if node and all(node is not scope.node for scope in self.scopes):
-            scope = Scope(node, code.co_filename, {*code.co_varnames, *code.co_cellvars, "return"})
+            scope = Scope(
+                node, code.co_filename, {*code.co_varnames, *code.co_cellvars, "return"}, function.__globals__
+            )
             self.scopes.append(scope)
-            self._reach(scope, function.__globals__)
+            self._reach(scope)
 
 
 def _functions_in(value: Any, attributes: Set[str]) -> List[Any]:
@@ -183,43 +187,43 @@ def stored_names(node: ast.AST) -> Set[str]:
 def changed_by(node: ast.AST) -> List[str]:
     """The names of the objects that this one node changes in place."""
     if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
-        return _roots(node)
+        return roots(node)
     if isinstance(node, ast.AugAssign):
-        return _roots(node.target)
+        return roots(node.target)
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
-        return [] if _ONLY_LOOKS.fullmatch(node.value.func.attr) else _roots(node.value.func)
+        return [] if _ONLY_LOOKS.fullmatch(node.value.func.attr) else roots(node.value.func)
     if not isinstance(node, ast.Call):
         return []
-    names = [name for word in node.keywords if word.arg == "out" for name in _roots(word.value)]
+    names = [name for word in node.keywords if word.arg == "out" for name in roots(word.value)]
     if callee(node) in _CHANGES_ARGUMENTS:
-        names += [name for argument in node.args for name in _roots(argument)]
+        names += [name for argument in node.args for name in roots(argument)]
     is_in_place = any(word.arg == "inplace" for word in node.keywords) or _CHANGES_OBJECT.fullmatch(callee(node))
     if is_in_place and isinstance(node.func, ast.Attribute):
-        names += _roots(node.func)
+        names += roots(node.func)
     return names
 
 
-def _roots(node: ast.AST) -> List[str]:
+def roots(node: ast.AST) -> List[str]:
     """The names of the objects that an expression is, or is a part of."""
     if isinstance(node, ast.Name):
         return [node.id]
     if isinstance(node, (ast.Attribute, ast.Subscript, ast.Starred)):
-        return _roots(node.value)
+        return roots(node.value)
     if isinstance(node, (ast.Tuple, ast.List)):
-        return [name for item in node.elts for name in _roots(item)]
+        return [name for item in node.elts for name in roots(item)]
     if isinstance(node, ast.Call) and callee(node) in _GIVES_PARTS:
         parts = [node.func] if isinstance(node.func, ast.Attribute) else node.args
-        return [name for part in parts for name in _roots(part)]
+        return [name for part in parts for name in roots(part)]
     return []
 
 
 def _aliases(nodes: Iterable[ast.AST]) -> Iterator[Tuple[str, str]]:
     """Pairs such as `layer` and `model`, from `for layer in model.layers`."""
     for node in nodes:
-        if isinstance(node, ast.For):
-            yield from ((part, whole) for part in stored_names(node.target) for whole in _roots(node.iter))
+        if isinstance(node, (ast.For, ast.comprehension)):
+            yield from ((part, whole) for part in stored_names(node.target) for whole in roots(node.iter))
         elif isinstance(node, ast.Assign):
-            yield from ((part, whole) for part in stored_names(node) for whole in _roots(node.value))
+            yield from ((part, whole) for part in stored_names(node) for whole in roots(node.value))
 
 
 def callee(call: ast.Call) -> str:

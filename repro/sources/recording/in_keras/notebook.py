@@ -12,11 +12,11 @@ from typing import Any
 
 from .effects import callee
 from .library import wrap
+from .unknown import CANVASES
 
 OPTIONAL = "_repro_optional"  # the runner defines it as a context manager
 
 _DISPLAYS = re.compile(r"print|display|summary|(plot|show|visuali[sz]e)(?!\w*(train|fit|run))\w*")
-_CANVASES = re.compile(r"plt|pyplot|pylab|sns|fig|figure|ax\d*|axes|axs")
 # What would open a window or wait for one, by the module that has it.
 _WINDOWS = {
     "cv2": ("imshow", "waitKey", "namedWindow", "destroyAllWindows"),
@@ -85,7 +85,7 @@ class _OptionalDisplays(ast.NodeTransformer):
         root: ast.AST = node.value.func
         while isinstance(root, (ast.Attribute, ast.Subscript)):
             root = root.value
-        is_display = _DISPLAYS.fullmatch(callee(node.value)) or _CANVASES.fullmatch(getattr(root, "id", ""))
+        is_display = _DISPLAYS.fullmatch(callee(node.value)) or re.fullmatch(CANVASES, getattr(root, "id", ""))
         calls = [callee(inner) for inner in ast.walk(node) if isinstance(inner, ast.Call)]
         if not is_display or any(re.search("fit|train|run", name) for name in calls):
             return node

@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Callable, Iterator, List, Optional, Set
 
-from .cells import SHELL_OUTPUT, as_python, names_changed_in
+from .cells import SHELL_OUTPUT, as_python, names_changed_in, names_handed_over_in
 from .effects import Effects
 from .flow import Flow, Line
 from .job import Job
 from .namespace import Namespace, Spoiled
 from .notebook import OPTIONAL, Anything, with_optional_displays
 from .report import Refusal, Report, described
+from .unknown import left_unchanged
 
 NoteFailure = Callable[[str, bool], None]  # takes the cause, and whether the statement holds exactly one fit
 
@@ -170,14 +171,14 @@ class Runner:
         if isinstance(effects.top.node, (ast.Import, ast.ImportFrom)):
             defined -= set(self._namespace)  # an earlier import still holds
         # What was only made up stays so. A later statement may add to it, and fit a model as it does.
-        self._namespace.spoil_objects(effects.changed() - self._made_up_names, cause)
+        self._namespace.spoil_objects(effects.changed(left_unchanged(effects)) - self._made_up_names, cause)
         self._namespace.spoil_names(defined, cause)
 
     def _fail_cell(self, text: str, error: Exception) -> None:
         self._line = getattr(error, "lineno", None) or 1
         cause = self._note_error(error)
         names = [name for name in names_changed_in(text) if not inspect.ismodule(self._namespace.get(name))]
-        self._namespace.spoil_objects(names, cause)
+        self._namespace.spoil_objects(names + names_handed_over_in(text), cause)
         self._namespace.spoil_names(names, cause)
         if self._job.is_script or re.search(r"\.fit(_generator)?\(", text):
             self._note_failure(f"it depends on {cause}", False)
