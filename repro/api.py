@@ -249,6 +249,7 @@ def record(
             python=str(python) if python else None,
             time_limit=time_limit,
             progress=status,
+            release=loaded.experiment.keras.release if loaded.experiment.keras else None,
         )
     write_json(recording_path(loaded.file), recording)
     return Recorded(**structs.asdict(check_port(loaded.file, recording, Conditions())))

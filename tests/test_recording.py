@@ -20,6 +20,7 @@ from repro.sources.recording.format import Recording
 from repro.sources.recording.in_keras import probes
 from repro.sources.recording.in_keras.runner import Runner
 from repro.sources.recording.launch import record_source
+from repro.sources.recording.source import read_source
 
 needs_keras = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs the keras extra")
 OLD_PYTHONS = [path for path in os.environ.get("REPRO_TEST_KERAS_PYTHONS", "").split(os.pathsep) if path]
@@ -297,6 +298,30 @@ def test_a_notebook_for_keras_1_runs_as_it_did(tmp_path):
     assert counts.tolist() == [5, 5, 6]
     losses = -np.log(sigmoids / sigmoids.sum())
     assert any(silent.steps.losses[0] == pytest.approx((5 * losses.sum() + one) / 16, rel=1e-5) for one in losses)
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "named", "followed"),
+    [
+        ("", OLD_LOG, None, "2.1"),
+        ("", OLD_LOG, "2.3", "2.3"),
+        ("", OLD_LOG, "2.15", "2.1"),
+        ("", OLD_LOG, "3", "2.1"),
+        ("", f"Keras version: 2.2.4\n{OLD_LOG}", "2.3", "2.2.4"),
+        ("", OLD_LOG.removeprefix("Using TensorFlow backend."), "tf-2.8", "tf-2.8"),
+        ("", LOG, "2.15", "3"),
+        ("tf.random.set_seed(1)", OLD_LOG, None, "2.3"),
+        ("tf.random.set_seed(1)", OLD_LOG, "2.1", "2.3"),
+        ("# tf.random.set_seed(1)", OLD_LOG, None, "2.1"),
+        ("", "", "2.2", "2.2"),
+        ("from keras.utils import np_utils", "", "2.3", "2.3"),
+        ("from keras.utils import np_utils", "", "3", "2.1"),
+        ("from keras import layers, ops", "", "2.15", "3"),
+    ],
+)
+def test_the_ports_release_is_followed_unless_the_source_rules_it_out(code, output, named, followed, tmp_path):
+    source = notebook(tmp_path / "a.ipynb", (f"{code}\nmodel.fit(x, y)", output))
+    assert read_source(source, named).written_for == followed
 
 
 def why_a_fit_on_x_is_refused(cell, folder, monkeypatch):

@@ -51,6 +51,7 @@ def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:
             printout.summaries.append(summary)
     release = likely_release(printout, cells)
     printout.keras = release.name
+    printout.keras_spans = release.spans
     orders = [Matches(printout, cells, events, scores) for events, scores in zip(readings, shown, strict=True)]
     attribute(printout, release, orders, _uses_tf_keras(cells))
     return printout

@@ -9,6 +9,8 @@ from repro.measurements import Layer
 Figures = dict[str, str]  # each printed name, with its number
 Settings = dict[str, str | None]  # arguments of `Fit` with their code, or with None where that is not sure
 NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?|(?i:nan|inf))"
+Span = tuple[str, str]  # a first and a last release
+
 MOST_WARNINGS = 5
 
 
@@ -173,7 +175,8 @@ class Printout:
     fits: list[PrintedFit] = field(default_factory=list)
     evaluations: list[Evaluation] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
-    keras: str | None = None
+    keras: str | None = None  # the likeliest release
+    keras_spans: tuple[Span, ...] = ()  # the true release lies within each of them
     warnings: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
 

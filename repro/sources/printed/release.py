@@ -7,7 +7,7 @@ from repro.errors import ReproError
 from repro.keras.releases import Family, family_of
 from repro.sources.printed.arguments import OldRateName
 from repro.sources.printed.document import Cell
-from repro.sources.printed.printout import Bar, PrintedFit, Printout
+from repro.sources.printed.printout import Bar, PrintedFit, Printout, Span
 
 ENDS = 50_000  # characters. The two ends of an output hold every sign, which keeps this quick on a huge log.
 
@@ -24,11 +24,15 @@ _IGNORES_LR = r"`lr` is deprecated[^\n]{0,100}legacy optimizer"
 _USES_LR = r"The `lr` argument is deprecated"
 _KERAS_2_0 = r"(?m)(?:\] - |^)\d+s - loss"
 
-# The first sign that is present decides.
+_NEEDS_TENSORFLOW_2 = r"(?m)^[\w.]*\brandom\.set_seed\("  # on which no stand-alone Keras but 2.3 runs
+
+# The likeliest release, its sign, and the first and last release that print it. The first sign that is present decides.
 _SIGNS = [
-    ("tf-2.0", r"s/sample|Train for \d+ steps"),
-    ("2.1", rf"{_STAND_ALONE}|Train on \d+ samples| - acc: "),
-    ("2.15", rf"keras\.src\.|params: \d+ \([\d.]+ [KMG]?B|{_IGNORES_LR}"),
+    ("tf-2.0", r"s/sample|Train for \d+ steps", ("tf-1.14", "tf-2.1")),
+    ("2.1", _STAND_ALONE, ("2.0", "2.3")),
+    ("2.1", r"Train on \d+ samples", ("2.0", "tf-2.1")),
+    ("2.1", r" - acc: ", ("2.0", "tf-2.15")),
+    ("2.15", rf"keras\.src\.|params: \d+ \([\d.]+ [KMG]?B|{_IGNORES_LR}", ("tf-2.11", "tf-2.15")),
 ]
 _WITHOUT_SIGNS = "2.4"  # the releases from 2.2 to 2.12 print alike
 
@@ -39,6 +43,7 @@ class Release:
     old_rate_name: OldRateName = OldRateName.UNKNOWN
     counts_steps: bool = False  # its bars never count samples, which holds from TensorFlow 2.2 on
     stand_alone: bool = False  # up to Keras 2.3, a bar counts samples if `fit` is given arrays
+    spans: tuple[Span, ...] = ()  # the true release lies within each of them
 
     @property
     def family(self) -> Family | None:
@@ -54,8 +59,12 @@ def likely_release(printout: Printout, cells: list[Cell]) -> Release:
     stated = _stated_release(printout, cells, stand_alone)
     if stated and not _contradicts(stated, fits):
         name, sure = stated, True
+        spans = [(stated, stated)]
     else:
         name = _release_by_signs(printout, fits, text)
+        spans = _spans_by_signs(name, text)
+        if stand_alone and name == "2.1" and _ran_on_tensorflow_2(cells):
+            name, spans = "2.3", [("2.3", "2.3")]
         sure = name != _WITHOUT_SIGNS
         asks = any("__version__" in cell.code for cell in cells)
         unnamed = None if asks or stand_alone else _unnamed_release(text)
@@ -68,6 +77,7 @@ def likely_release(printout: Printout, cells: list[Cell]) -> Release:
         old_rate_name=_old_rate_name(family if sure else None, text),
         counts_steps=(sure and not before_2_2) or "s/epoch" in text,
         stand_alone=stand_alone,
+        spans=tuple(spans),
     )
 
 
@@ -97,7 +107,22 @@ def _release_by_signs(printout: Printout, fits: list[PrintedFit], text: str) -> 
         return "2.1"
     if fits[0].bar is None and re.search(r"s - \d+[mu]?s/step - \w", text):  # at verbose=2
         return "3"
-    return next((release for release, sign in _SIGNS if re.search(sign, text)), _WITHOUT_SIGNS)
+    return next((release for release, sign, _ in _SIGNS if re.search(sign, text)), _WITHOUT_SIGNS)
+
+
+def _spans_by_signs(likeliest: str, text: str) -> list[Span]:
+    if likeliest == "3":
+        return [("3.0", "3")]
+    spans = [("2.0", "tf-2.15"), *(span for _, sign, span in _SIGNS if re.search(sign, text))]
+    if re.search(_KERAS_2_0, text):
+        spans.append(("2.0", "2.0"))
+    if "s/epoch" in text:
+        spans.append(("tf-2.2", "tf-2.15"))
+    return spans
+
+
+def _ran_on_tensorflow_2(cells: list[Cell]) -> bool:
+    return any(re.search(_NEEDS_TENSORFLOW_2, cell.code[:ENDS]) for cell in cells if cell.count and not cell.failed)
 
 
 def _old_rate_name(family: Family | None, text: str) -> OldRateName:

@@ -25,14 +25,16 @@ def record_source(
     python: str | None,
     time_limit: float,
     progress: Callable[[str], None],
+    release: str | None = None,
 ) -> Recording:
     """Run the source's code in real Keras, in another process, and return what its fits do.
 
     `fit` is the first one that is wanted. It counts printed logs, or calls if the source has no logs, and None is the
     first. `count` is how many are wanted from there on, and None is all. Fits that they continue come in addition.
     A wanted fit that cannot be recorded is named in `skipped`, unless it is `fit` itself or none is left.
+    `release` is the one that the port names. It is followed unless the source rules it out.
     """
-    read = read_source(source)
+    read = read_source(source, release)
     first = 1 if fit is None else fit
     if first < 1 or (read.printed and first > len(read.printed)):
         choices = f"from 1 to {len(read.printed)}" if read.printed else "from 1"

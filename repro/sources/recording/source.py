@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import ReproError
+from repro.keras.releases import Family, _lies_within, family_of
 from repro.sources.printed import parse
 from repro.sources.printed.document import Cell, read_cells
 from repro.sources.printed.printout import PrintedFit
@@ -17,6 +18,7 @@ _SIGNS_IN_CODE = {
     r"|\bnp_utils\b|\b(nb_epoch|border_mode) *=|history\[['\"](val_)?acc['\"]\]",
     "2.4": r"\.(fit_generator|predict_classes)\(|\b(SGD|RMSprop|Ada[a-zA-Z]+|Nadam)\(([^()]*[ ,])?(lr|decay) *=",
     "2.15": r"\b(optimizers\.legacy|layers\.experimental|tf_keras|keras\.wrappers\.scikit_learn)\b",
+    "3": r"\bkeras\.ops\b|\bfrom keras import [\w, ]*\bops\b|\bKERAS_BACKEND\b.*(jax|torch)",
 }
 
 
@@ -27,11 +29,19 @@ class Source:
     is_script: bool
     printed: list[PrintedFit]
     printed_by: str | None
+    named_release: str | None  # the port's
 
     @property
     def written_for(self) -> str | None:
+        if self.printed_by:
+            return self.printed_by
         code = re.sub(r"#.*", "", "\n".join(cell.code for cell in self.cells))
-        return self.printed_by or next((name for name, sign in _SIGNS_IN_CODE.items() if re.search(sign, code)), None)
+        guess = next((name for name, sign in _SIGNS_IN_CODE.items() if re.search(sign, code)), None)
+        if not guess or not self.named_release:
+            return guess or self.named_release
+        # Names in the code tell Keras 2 from Keras 3, and only hint at the rest.
+        is_possible = (guess == "3") == (family_of(self.named_release) is Family.KERAS_3)
+        return self.named_release if is_possible else guess
 
     def logs(self) -> list[dict[str, Any]]:
         """As `in_keras.job.Log` has them."""
@@ -47,15 +57,19 @@ class Source:
         ]
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: Path, release: str | None = None) -> Source:
+    """`release` replaces the guess of which one the source was written for, unless the source rules it out."""
     cells = read_cells(path)
     if any(cell.code for cell in cells):
         printout = parse(path.name, cells)
-        return Source(path, cells, False, printout.fits, printout.keras)
+        printed_by = printout.keras
+        if printed_by and release and all(_lies_within(release, *span) for span in printout.keras_spans):
+            printed_by = release
+        return Source(path, cells, False, printout.fits, printed_by, release)
     if path.suffix.lower() not in (".py", ".ipy"):
         raise ReproError(f"{path} has no code to run. Name a notebook or a Python script.")
     try:
         with tokenize.open(path) as file:
-            return Source(path, [Cell(file.read(), "")], True, [], None)
+            return Source(path, [Cell(file.read(), "")], True, [], None, release)
     except (SyntaxError, UnicodeError) as error:
         raise ReproError(f"Cannot read {path}: {error}. Save it as UTF-8.") from None

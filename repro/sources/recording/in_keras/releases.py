@@ -54,8 +54,9 @@ def _follow(library: Library, job: Job) -> None:
     """Make tf-keras train as an earlier release did."""
     if job.family in ("2.1", "tf-2.0"):
         _use_legacy_optimizers(library, job)
-    if job.family == "2.1" or str(job.release).startswith("tf-1"):
-        _use_old_recurrent_defaults(library, has_hard_sigmoid=not str(job.release).startswith("2.3"))
+    number = _release(str(job.release))
+    if job.family == "2.1" or number.startswith("1."):
+        _use_old_recurrent_defaults(library, has_hard_sigmoid=not number.startswith("2.3"))
     if "ACTIVATIONS_HIDE_LOGITS" in job.quirks:
         _hide_logits(library, always="ALWAYS_CLIPS" in job.quirks)
     if "LOSS_PICKS_ACCURACY" in job.quirks:
