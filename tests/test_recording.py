@@ -395,7 +395,7 @@ def test_an_old_environment_records_the_same(python, tmp_path):
 def test_without_keras_one_line_says_what_to_install(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     (tmp_path / "a.py").write_text("import keras")
-    with pytest.raises(ReproError, match=r"^[^\n]*keras-repro\[keras\][^\n]*$"):
+    with pytest.raises(ReproError, match=r"^[^\n]*pip install .\.\[keras\][^\n]*$"):
         record(tmp_path / "a.py", python="bare/bin/python")
 
 
