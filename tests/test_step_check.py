@@ -1,15 +1,19 @@
 """The step check passes every right port, and names the place of every mistake."""
 
+import shutil
 from functools import partial
 
 import pytest
 import torch
-from conftest import SHARED, needs_shared
+from conftest import SHARED, needs_shared, write
 from msgspec import structs
-from planted import ports, record_sources
+from planted import ports, record_sources, right
 from planted.mistakes import LIKE_ANOTHER_DRAW, MISTAKES
 from planted.right import RIGHT
+from torch.utils.data import DataLoader
 
+import repro
+from repro import Data
 from repro.checking.check import check_steps
 from repro.checking.port import check_port
 from repro.sources.recording.format import recording_beside
@@ -57,6 +61,58 @@ def test_a_mistake_is_named_first(name):
 def test_dropout_may_stay_on_in_evaluation_if_the_sources_does():
     check = checked(partial(ports.monte_carlo))
     assert check.result == "matches", check.differences
+
+
+@pytest.mark.parametrize("mean_comes_first", [True, False])
+def test_a_variational_model_matches(mean_comes_first):
+    check = checked(partial(ports.variational, mean_comes_first=mean_comes_first))
+    assert check.result == "matches", check.differences + check.unchecked
+
+
+@pytest.mark.parametrize(("shape", "count"), [((3,), "3"), ((-1, 1), "16")])
+def test_noise_that_is_shared_differs(shape, count):
+    def noise(mean):
+        return torch.randn([len(mean) if size == -1 else size for size in shape])
+
+    (difference,) = checked(partial(ports.variational, noise)).differences
+    assert (difference.keras, difference.ours) == ("48", count)
+
+
+def test_a_loader_that_does_not_shuffle_differs():
+    def data():
+        loaders = right.picture_loaders()
+        return Data(DataLoader(loaders.train.dataset, batch_size=8), validation=loaders.validation)
+
+    (difference,) = checked(partial(ports.cnn, data=data)).differences
+    assert difference.remark == "give the DataLoader shuffle=True"
+
+
+def test_shuffling_once_differs_from_a_release_that_shuffles_in_each_epoch():
+    port = partial(ports.mlp, shuffle="once")
+    assert checked(port).result == "matches"
+    (difference,) = checked(port, structs.replace(stored(port), printed_by="3.12.0")).differences
+    assert (difference.keras, difference.ours) == ("True", "once")
+
+
+@pytest.mark.parametrize(("columns", "result"), [([5, 0, 3, 1, 2, 4], "matches"), ([5, 5, 3, 1, 2, 4], "differs")])
+def test_the_columns_of_a_table_may_come_in_any_order(columns, result):
+    x, y = ports.one_hot_clusters()
+    port = partial(ports.mlp, data=(x[:, columns], y))
+    assert checked(port, as_if_nothing_was_drawn(stored(port))).result == result
+
+
+def test_a_layer_of_the_sources_own_may_have_the_name_of_one_of_keras():
+    port = partial(ports.cnn)
+    recording = stored(port)
+    (fit,) = recording.fits
+    layers = [structs.replace(layer, config={}) if "Normalization" in layer.kind else layer for layer in fit.layers]
+    assert checked(port, structs.replace(recording, fits=[structs.replace(fit, layers=layers)])).result == "matches"
+
+
+def test_explain_says_what_the_step_check_could_not_compare():
+    shutil.copy(record_sources.HERE / "recordings" / "variational.recording.json", "mine.recording.json")
+    write("mine.py", "import torch\nfrom planted import ports\nexperiment = ports.variational(torch.rand_like)")
+    assert "step-incomplete" in [doubt.kind for doubt in repro.explain("mine.py").doubts]
 
 
 def test_torchs_formula_differs_where_it_changes_the_steps():

@@ -30,6 +30,7 @@ class Adapter:
     classes: int = 0  # if one side has class numbers, and the other rows of this many zeros and ones
     factor: Any = 1.0  # the port's data is Keras's times this, plus the offset; its model has to make up for that
     offset: Any = 0.0
+    columns: tuple[int, ...] = ()  # where the port's data has each of Keras's columns, if its model does not care
 
     def to_port(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.is_scaled:
@@ -46,6 +47,8 @@ class Adapter:
         if self.moves_channels_first:
             values = np.moveaxis(values.reshape(len(values), self.keras_shape[-1], *self.keras_shape[:-1]), 1, -1)
         values = values.reshape(len(values), *self.keras_shape)
+        if self.columns:
+            values = values[:, self.columns]
         return (values - self.offset) / self.factor if self.is_scaled else values
 
     @property

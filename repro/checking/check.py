@@ -8,7 +8,7 @@ import numpy as np
 
 from repro.checking.bench import Bench, Match, Releases
 from repro.checking.data import compare_data
-from repro.checking.dropout import compare_dropout
+from repro.checking.dropout import compare_dropout, compare_noise
 from repro.checking.layers import compare_layers
 from repro.checking.optimizer import compare_optimizers, judge_torchs_formula
 from repro.checking.pairing import NoCounterpart
@@ -96,6 +96,7 @@ def _compare_steps(bench: Bench, match: Match) -> list[Compared]:
         return [Compared(Aspect.LAYERS, "the forward pass", "unchecked", remark=remark)]
     if _are_same(rows):
         rows += compare_dropout(bench.recorded, trials.exact)
+        rows += compare_noise(bench.recorded, trials.exact)
         rows += _up_to_first_difference([*losses, *gradients])
     is_alike_so_far = _are_same(row for row in rows if row.aspect is not Aspect.DROPOUT)
     if rates:
@@ -156,8 +157,9 @@ def _unpaired(bench: Bench, layer: int | None, extra: list[str]) -> Compared:
     else:
         shapes = " and ".join(str(fit.weights[index].shape) for index in fit.layers[layer].weights)
         missing = fit.layers[layer]
-        row.remark = (
-            f"give the model a layer like {missing.name}, {layer_call(missing)}, with weights of the shapes {shapes}, "
-            "and see that it is in model.parameters()"
-        )
+        wanted = f"{missing.name}, {layer_call(missing)}, with weights of the shapes {shapes}"
+        if theirs - ours == sum(math.prod(fit.weights[index].shape) for index in missing.weights):
+            row.remark = f"give the model a layer like {wanted}, and see that it is in model.parameters()"
+        else:
+            row.remark = f"give the model all the source's layers in their sizes; none is left over for {wanted}"
     return row

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from repro.checking.adapters import Form, in_keras_form, rescaled
 from repro.checking.bench import Bench, Match
+from repro.checking.columns import likeliest_order, order_is_free
 from repro.checking.tolerance import LONG_SUM
 from repro.checking.wording import number_pair
 from repro.data.batch import Batch, Values, joined, tensors_of
@@ -54,7 +55,14 @@ class Moments:
 
 def compare_data(bench: Bench, match: Match) -> Iterator[Compared]:
     fit, data = bench.recorded, bench.data
-    yield from _compare_split(bench, match, "train", fit.train)
+    rows = list(_compare_split(bench, match, "train", fit.train))
+    if rows[-1].status == "differs" and match.targets and order_is_free(fit, match.inputs):
+        ours = _moments(bench, data.train, match.inputs, match.targets)
+        reordered = replace(match, inputs=(replace(match.inputs[0], columns=likeliest_order(fit.train, ours.means)),))
+        reordered_rows = list(_compare_split(bench, reordered, "train", fit.train))
+        if reordered_rows[-1].status == "same":
+            match, rows = reordered, reordered_rows
+    yield from rows
     yield from _compare_recorded_rows(bench, match)
     if fit.validation and data.val is None:
         fix = "give the Data a validation set, or the Fit a validation_split"

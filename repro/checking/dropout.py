@@ -1,10 +1,12 @@
-"""Compare the dropout, which both sides switch off for the recorded steps: its kind, its rate and its place."""
+"""Compare the dropout and the noise, which both sides switch off for the recorded steps."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from repro.checking.tolerance import is_nearly
 from repro.checking.trials import Trial
@@ -35,6 +37,20 @@ def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
         ours = trial.in_evaluation.dropped[0]
         fix = "use nn.Dropout, or pass training=self.training"
         yield Compared(Aspect.DROPOUT, "dropout in evaluation", "differs", "off", _text(ours), ours.place, fix)
+
+
+def compare_noise(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
+    """A constant stood in for each draw, so only their number shows a draw that is shared by rows or by features."""
+    theirs, draws = fit.steps.normal_draws, trial.in_training.draws
+    if not theirs or not draws:
+        return
+    ours = sum(draw.size for draw in draws)
+    subject = "the number of values drawn from a normal distribution for a batch"
+    row = Compared(Aspect.DROPOUT, subject, "same", str(theirs), str(ours), draws[0].place)
+    if ours != theirs:
+        row.status = "differs"
+        row.remark = "draw the noise in the shape that the source gives it; torch.randn_like(x) has the shape of x"
+    yield row
 
 
 def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Dropped]]:
@@ -101,10 +117,15 @@ def _has_same_settings(ours: Dropped, theirs: Dropped) -> bool:
 
 
 def _is_in_same_place(ours: Dropped, theirs: Dropped) -> bool:
-    """Dropout before a ReLU and after it are the same. So it is with a leaky one, which only scales the negatives."""
+    """A port may also drop from a whole sequence, and take its last step afterwards."""
     if ours.fingerprint is None or theirs.fingerprint is None:
         return True
-    wider, narrower = sorted((ours.fingerprint, theirs.fingerprint), key=np.min)
+    return any(_is_same_input(part, theirs.fingerprint) for part in (ours.fingerprint, *ours.last_steps))
+
+
+def _is_same_input(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
+    """Dropout before a ReLU and after it are the same. So it is with a leaky one, which only scales the negatives."""
+    wider, narrower = sorted((ours, theirs), key=np.min)
     if wider.min() < 0:
         slope = min(narrower.min(), 0) / wider.min()
         wider = np.where(wider < 0, slope * wider, wider)

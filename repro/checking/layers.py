@@ -15,6 +15,7 @@ from repro.checking.trials import Trials
 from repro.checking.watch import Computed, Use
 from repro.checking.wording import layer_call, layer_title, range_pair
 from repro.keras.layouts import layout_of
+from repro.keras.losses import Loss
 from repro.sources.recording.format import RecordedLayer, Tap
 from repro.verdict.steps import Aspect, Compared
 
@@ -85,9 +86,15 @@ def _lost(bench: Bench, match: Match, sighting: Sighting, index: int, training: 
     later_uses = (_first_use(bench, match, sighting, layer) for layer in later_layers)
     stop = next((use.time for use in later_uses if use and use.time > start), None)
     between = [item for item in computed[start + 1 : stop] if item.function not in ("dropout", "input")]
-    ours = _first_like(tap, [item for item in between if not _has_same_values(item, computed[start])])
+    changed = [item for item in between if not _has_same_values(item, computed[start])]
+    ours = _first_like(tap, changed)
+    if ours:  # one line may compute several tensors on the way to its result
+        ours = _closest(tap, [item for item in changed if item.place == ours.place], training)
     if ours is None and computed[start].size == math.prod(tap.shape):
-        return _difference(bench, tap, computed[start], f"what follows {computed[start].place}", training)
+        row = _difference(bench, tap, computed[start], f"what follows {computed[start].place}", training)
+        if index == len(taps) - 1 and _is_activation(taps, index) and not isinstance(bench.fit.loss, Loss):
+            row.remark += ". If the port's loss applies this activation itself, the mistake is in that loss"
+        return row
     ours = ours or next(iter(between), computed[start])
     return _difference(bench, tap, ours, ours.place, training)
 
@@ -129,6 +136,15 @@ def _first_use(bench: Bench, match: Match, sighting: Sighting, layer: int) -> Us
 
 def _first_like(tap: Tap, computed: list[Computed]) -> Computed | None:
     return next((item for item in computed if item.size == math.prod(tap.shape)), None)
+
+
+def _closest(tap: Tap, computed: list[Computed], training: bool) -> Computed:
+    def distance(item: Computed) -> float:
+        if item.fingerprint is None or item.size != math.prod(tap.shape):
+            return math.inf
+        return float(abs(item.fingerprint - _fingerprint(tap, training)).max())
+
+    return min(computed, key=distance)
 
 
 def _has_same_values(first: Computed, second: Computed) -> bool:

@@ -71,7 +71,7 @@ def compare_optimizers(bench: Bench, *, rates_are_compared: bool) -> OptimizerCh
     twin = _path_of(partial(_torchs_twin, source)) if source else None
     if twin is not None and _is_same_path(twin, ours):
         return OptimizerCheck(row, as_recorded, is_torchs_formula=True)
-    row.status, row.remark = "differs", _fix(bench.recorded)
+    row.status, row.remark = "differs", optimizer_fix(bench.recorded)
     return OptimizerCheck(row)
 
 
@@ -82,7 +82,7 @@ def judge_torchs_formula(fit: RecordedFit, row: Compared, with_torchs: Trial, wi
     if effect > NEGLIGIBLE_EFFECT:
         row.status = "differs"
         row.ours = f"torch's {row.ours}"
-        row.remark = f"{_fix(fit)}, since torch's formula changes this model's steps by {effect:.0%}"
+        row.remark = f"{optimizer_fix(fit)}, since torch's formula changes this model's steps by {effect:.0%}"
 
 
 def _fall_of_loss(trial: Trial) -> Iterator[float]:
@@ -177,7 +177,7 @@ def _shown(settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value and not callable(value)}
 
 
-def _fix(fit: RecordedFit) -> str:
+def optimizer_fix(fit: RecordedFit) -> str:
     given = {"learning_rate" if name == "lr" else name: value for name, value in fit.optimizer.given.items()}
     arguments = "".join(f", {name}={setting_text(value)}" for name, value in given.items() if value is not None)
     return f'optimizer=keras.optimizer("{fit.optimizer.kind.lower()}"{arguments})'

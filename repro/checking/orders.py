@@ -88,7 +88,7 @@ class Orders:
 
     def _or_plain(self, index: int) -> Order:
         order = self._of_tap(index)
-        return np.arange(self._shape_of(index)[-1]) if order is None else order
+        return np.arange(_width(self._shape_of(index))) if order is None else order
 
     def _flattens(self, index: int) -> bool:
         return self._reshapes(index) and len(self._taps[index].shape) == 2 < len(self._input_shape(index))
@@ -104,12 +104,13 @@ class Orders:
 
     def _concatenates(self, index: int) -> bool:
         tap = self._taps[index]
-        widths = [self._shape_of(source)[-1] for source in tap.sources]
-        return self._kind(index) == "Concatenate" and sum(widths) == tap.shape[-1]
+        if self._kind(index) != "Concatenate":
+            return False
+        return sum(_width(self._shape_of(source)) for source in tap.sources) == _width(tap.shape)
 
     def _keeps_order(self, index: int) -> bool:
         tap = self._taps[index]
-        if not tap.sources or self._input_shape(index)[-1] != tap.shape[-1]:
+        if not tap.sources or _width(self._input_shape(index)) != _width(tap.shape):
             return False
         layer = self._fit.layers[tap.layer]
         is_activation = tap.sources[0] >= 0 and self._taps[tap.sources[0]].layer == tap.layer
@@ -125,3 +126,8 @@ class Orders:
         if source >= 0:
             return self._taps[source].shape
         return list(self._fit.steps.inputs.values())[-source - 1].shape
+
+
+def _width(shape: tuple[int, ...]) -> int:
+    """A layer may give a single number, such as the size of the batch."""
+    return shape[-1] if shape else 1

@@ -131,7 +131,8 @@ def _other_choices(bench: Bench, pairing: Pairing, sighting: Sighting) -> Iterat
     if len(junctions) > 1:  # a port that keeps its channels last does so everywhere
         flattening = [tap for tap in junctions if fit.layers[fit.steps.taps[tap].layer].kind != "Concatenate"]
         yield replace(choices, junctions=choices.junctions | dict.fromkeys(flattening, 1))
-    layer = fit.steps.taps[sighting.first_lost].layer
-    for option in range(pairing.options.get(layer, 0)):
-        if option != choices.layers.get(layer, 0):
-            yield replace(choices, layers=choices.layers | {layer: option})
+    # Two branches of one shape can be mixed up, which shows only where they are first treated differently.
+    for layer in dict.fromkeys(tap.layer for tap in fit.steps.taps[sighting.first_lost :: -1]):
+        for option in range(pairing.options.get(layer, 0)):
+            if option != choices.layers.get(layer, 0):
+                yield replace(choices, layers=choices.layers | {layer: option})

@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
+
+import torch
 
 from repro.checking.bench import Bench
 from repro.checking.wording import call_text
+from repro.data.batch import Values, tensors_of
+from repro.data.sources import Source
 from repro.experiment.references import References
 from repro.keras.metric_names import usual_name
+from repro.keras.releases import shuffles_once
 from repro.verdict.steps import Aspect, Compared
+
+BATCHES_COMPARED = 8
 
 # The callbacks that change training, each with the settings that matter.
 _CALLBACKS: dict[str, tuple[str, ...]] = {
@@ -32,8 +40,8 @@ def compare_settings(bench: Bench, references: References, number: int) -> Itera
     yield _setting("epochs", last_printed if follows_output else fit.epochs, assembly.epochs.stop)
     if fit.initial_epoch or assembly.epochs.start:
         yield _setting("initial_epoch", fit.initial_epoch, assembly.epochs.start)
-    if fit.shuffles is not None and bench.data.train.rows and bench.data.train.rows > assembly.batch_size:
-        yield _setting("shuffle", fit.shuffles, bench.fit.shuffle is not False)
+    if fit.shuffles is not None:
+        yield from _compare_shuffling(bench)
     if fit.class_weight and bench.fit.class_weight:
         yield _setting("class_weight", _weights(fit.class_weight), _weights(bench.fit.class_weight))
     yield from _compare_continuation(bench)
@@ -45,6 +53,41 @@ def _setting(name: str, keras: Any, ours: Any) -> Compared:
     if keras != ours:
         row.status, row.remark = "differs", f"{name}={keras}"
     return row
+
+
+def _compare_shuffling(bench: Bench) -> Iterator[Compared]:
+    theirs, train = bench.recorded.shuffles, bench.data.train
+    has_several_epochs = len(bench.assembly.epochs) > 1
+    if train.rows is None:
+        ours = _reshuffles(train) if has_several_epochs else None
+        if ours is not None:
+            row = _setting("shuffle", theirs, ours)
+            if row.status == "differs":
+                row.place, row.remark = "data=", f"give the DataLoader shuffle={theirs}"
+            yield row
+    elif train.rows > bench.assembly.batch_size:
+        release_reshuffles = shuffles_once(bench.releases.printed.release) is False
+        if theirs and bench.fit.shuffle == "once" and has_several_epochs and release_reshuffles:
+            yield _setting("shuffle", theirs, "once")
+        else:
+            yield _setting("shuffle", theirs, bench.fit.shuffle is not False)
+
+
+def _reshuffles(stream: Source) -> bool | None:
+    """Whether two passes begin with other rows. None if that cannot be told, as when only the inputs change."""
+    steps = stream.steps(batch_size=1)
+    if steps is None or steps == 1:
+        return None
+    first, second = ([part.samples for part in islice(stream.stretches(1), BATCHES_COMPARED)] for _ in range(2))
+    if not all(_are_equal(one.targets, other.targets) for one, other in zip(first, second, strict=False)):
+        return True
+    if all(_are_equal(one.inputs, other.inputs) for one, other in zip(first, second, strict=False)):
+        return False
+    return None
+
+
+def _are_equal(first: Values, second: Values) -> bool:
+    return all(map(torch.equal, tensors_of(first), tensors_of(second)))
 
 
 def _weights(class_weight: Any) -> dict[int, float]:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from repro.checking.bench import Bench, Match
-from repro.checking.pairing import tensors_by_name
+from repro.checking.pairing import owner_of, tensors_by_name
 from repro.checking.watch import path_of
 from repro.checking.wording import weight_title
 from repro.keras.releases import Family
+from repro.keras.roles import parts_of
 from repro.sources.recording.format import Distribution
 from repro.training.network import Network
 from repro.verdict.steps import Aspect, Compared
@@ -46,7 +47,7 @@ def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
             row.keras, row.ours = "0, 1, 0, 0 by gate", _by_gate(draws[index][0])
         if not is_alike:
             row.status = "differs"
-            row.remark = _fix(fit.weights[index].name, theirs)
+            row.remark = _fix(fit.weights[index].name, theirs, bench.model.get_submodule(owner_of(name)))
         yield row
 
 
@@ -127,9 +128,11 @@ def _text(values: NDArray[Any], std: float) -> str:
     return f"{values.min():.3g} to {values.max():.3g} (std {std:.3g})"
 
 
-def _fix(weight: str, theirs: Distribution) -> str:
+def _fix(weight: str, theirs: Distribution, layer: nn.Module) -> str:
     if not theirs.initializer:
         return "set the weights that the source sets"
+    if not parts_of(layer):
+        return f"start it from {theirs.initializer} yourself, since keras.initialised(...) does not know this layer"
     if theirs.initializer in ("glorot_uniform", "zeros", "orthogonal", "unit_forget_bias"):
         return f"build the model with keras.initialised(...), which starts it from {theirs.initializer}"
     return f'keras.layer(layer, {weight.removesuffix("_kernel")}_initializer="{theirs.initializer}")'

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from repro.checking.bench import Bench, Match
+from repro.checking.optimizer import optimizer_fix
 from repro.checking.tolerance import EPSILON, LONG_SUM, is_within_rounding
 from repro.checking.trials import Trials
 from repro.checking.watch import path_of
@@ -132,7 +133,8 @@ def _variance_allowance(bench: Bench, index: int) -> float:
     layer = layer_of(fit, index)
     tap = next(tap for tap in fit.steps.taps if fit.layers[tap.layer] is layer)
     count = math.prod(tap.shape) // math.prod(weight.shape)
-    faded = (1 - layer.config["momentum"] ** len(fit.steps.losses)) * sum(weight.probe)
+    momentum = layer.config.get("momentum", 0.0)  # a layer of the source's own need not tell
+    faded = (1 - momentum ** len(fit.steps.losses)) * sum(weight.probe)
     from_batches = _root_mean_square(weight.change.values) + faded
     return float(2 * from_batches / max(count - 1, 1))
 
@@ -171,6 +173,8 @@ def _loss_fix(fit: RecordedFit) -> str:
         fix += f", with class_weight={fit.class_weight} on the Fit"
     if fit.steps.sample_weights:
         fix += ", with its sample weights"
+    if fit.steps.penalty:
+        fix += f", and add what the source's layers add to it, which is {fit.steps.penalty:.4g} here"
     return fix
 
 
@@ -199,6 +203,8 @@ def _regularisers(fit: RecordedFit) -> str:
 def _update_fix(fit: RecordedFit, index: int) -> str:
     layer = layer_of(fit, index)
     if fit.weights[index].name.startswith("moving_"):
+        if "momentum" not in layer.config:
+            return f"update it as the source's own layer {layer.kind} does"
         return f"use keras.batch_norm for {layer_call(layer)}; torch's momentum is 1 minus Keras's"
     constraints = [
         f"{name}={setting_text(value)}"
@@ -207,4 +213,4 @@ def _update_fix(fit: RecordedFit, index: int) -> str:
     ]
     if constraints:
         return f"give the layer its constraint with keras.layer(..., {', '.join(constraints)})"
-    return "train this weight with the source's optimiser alone, and change it nowhere else"
+    return f"train this weight with {optimizer_fix(fit)} alone, and change it nowhere else"

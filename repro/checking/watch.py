@@ -48,6 +48,15 @@ class Dropped:
     rate: float
     place: str
     fingerprint: NDArray[Any] | None  # of its input; None inside a recurrent or an attention layer
+    last_steps: tuple[NDArray[Any], ...] = ()  # of a sequence's last step, with the batch axis first or second
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Values from a normal distribution."""
+
+    size: int
+    place: str
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,14 @@ class Quiet(TorchFunctionMode):
             args, kwargs = self._without_attention_dropout(func, args, kwargs)
         elif func is F.scaled_dot_product_attention:
             self.note_dropout("Dropout", kwargs.pop("dropout_p", 0.0), None)
-        elif name in ("randn", "randn_like"):
-            with torch.random.fork_rng(devices=[]):
-                return func(*args, **kwargs).fill_(NORMAL_DRAW)
-        elif name in ("normal", "normal_"):
-            return _constant_draw(func, args, kwargs)
+        elif name in ("randn", "randn_like", "normal", "normal_"):
+            drawn = _constant_draw(func, args, kwargs)
+            self.note_draw(drawn)
+            return drawn
         return func(*args, **kwargs)
+
+    def note_draw(self, drawn: Tensor) -> None:
+        """Called for each draw from a normal distribution."""
 
     def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
         """Called for each dropout that would have acted."""
@@ -112,12 +123,14 @@ class Watch(Quiet):
         super().__init__()
         self.computed: list[Computed] = []
         self.dropped: list[Dropped] = []
+        self.draws: list[Draw] = []
         self.used: list[int] = []  # the identities of the tensors that functions were given, in order
         self.first_uses: dict[int, Use] = {}  # by the weight's identity
         self._by_identity: dict[int, Computed] = {}
         self._model = model
         self._sizes = sizes
         self._open_layers: list[str] = []
+        self._has_left_a_layer = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -151,19 +164,28 @@ class Watch(Quiet):
         self._by_identity[id(tensor)] = computed
 
     def note_dropout(self, kind: str, rate: float, inputs: Tensor | None) -> None:
-        if rate > 0:
-            self.dropped.append(Dropped(kind, rate, self._place(), None if inputs is None else _fingerprint(inputs)))
+        if rate == 0:
+            return
+        fingerprint = None if inputs is None else _fingerprint(inputs)
+        last_steps: tuple[NDArray[Any], ...] = ()
+        if inputs is not None and inputs.dim() == 3:
+            last_steps = _fingerprint(inputs[:, -1]), _fingerprint(inputs[-1])
+        self.dropped.append(Dropped(kind, rate, self._place(), fingerprint, last_steps))
+
+    def note_draw(self, drawn: Tensor) -> None:
+        self.draws.append(Draw(drawn.numel(), self._place()))
 
     def _entering(self, path: str, layer: nn.Module) -> Callable[..., None]:
         return lambda *_: self._open_layers.append(f"{path} ({type(layer).__name__})")
 
     def _leave(self, *_: object) -> None:
         self._open_layers.pop()
+        self._has_left_a_layer = True
 
     def _place(self) -> str:
         """The innermost layer, and the line of the port if its own code is running."""
         if not self._open_layers:
-            return "the model's output" if self.used else "the model's input"
+            return "the model's output" if self._has_left_a_layer else "the model's input"
         layer = self._open_layers[-1]
         frame: FrameType | None = sys._getframe()
         while frame and not frame.f_code.co_filename.endswith("/checking/bench.py"):
@@ -182,7 +204,7 @@ def path_of(name: str) -> str:
 def _constant_draw(func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:
     with torch.random.fork_rng(devices=[]):
         drawn: Tensor = func(*args, **kwargs)
-    settings = args[1:] if func.__name__ == "normal_" else args
+    settings = {"normal": args, "normal_": args[1:]}.get(func.__name__, ())
     by_position = dict(zip(("mean", "std"), settings, strict=False))
     given = {"mean": 0.0, "std": 1.0, **by_position, **kwargs}
     with torch.no_grad():

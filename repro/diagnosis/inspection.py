@@ -121,7 +121,18 @@ def _with_step_check(found: list[Finding], check: StepCheck) -> list[Finding]:
         differences[0] = structs.replace(cause, evidence=f"{differences[0].evidence} {cause.evidence}")
     if any(item.aspect is Aspect.START for item in check.differences):
         found = [finding for finding in found if finding.kind != "initialisers"]  # it would say the same again
-    return differences + found
+    gaps = [
+        Finding(
+            "step-incomplete",
+            Effect.OTHER_EXPERIMENT,
+            "The step check is incomplete",
+            check.sentence_of(item),
+            "make this part of the port follow the source's code",
+            sure=False,
+        )
+        for item in check.unchecked
+    ]
+    return differences + gaps + found
 
 
 def _title_of(difference: Compared) -> str:

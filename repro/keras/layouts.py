@@ -25,7 +25,7 @@ class Layout:
 
 def layout_of(kind: str, config: dict[str, Any]) -> Layout:
     """A layer of the source's own may hold its matrices either way round."""
-    if kind in ("TimeDistributed", "Bidirectional"):
+    if kind in ("TimeDistributed", "Bidirectional") and "layer" in config:
         inner = layout_of(config["layer"]["class_name"], config["layer"]["config"])
         return inner if kind == "TimeDistributed" else _in_both_directions(inner)
     return _LAYOUTS.get(kind, Layout(_dense))

@@ -298,6 +298,38 @@ def tuning(layers=None, first=None, continues=True, **changes):
     return Experiment(training, training.continued(**later | changes) if continues else Fit(**shared | later))
 
 
+class Variational(nn.Module):
+    def __init__(self, noise, mean_comes_first):
+        super().__init__()
+        self.recurrent = nn.GRU(2, 4, batch_first=True)
+        self.drop = nn.Dropout(0.2)
+        self.mean = nn.Linear(4, 3)
+        self.spread = nn.Linear(4, 3)
+        self.last = nn.Linear(3, 1)
+        self.noise = noise
+        self.mean_comes_first = mean_comes_first
+
+    def forward(self, x):
+        state = self.drop(self.recurrent(x)[0])[:, -1]
+        if self.mean_comes_first:
+            mean, spread = self.mean(state), self.spread(state)
+        else:
+            spread, mean = self.spread(state), self.mean(state)
+        return self.last(mean + spread.exp() * self.noise(mean))
+
+
+def variational(noise=torch.randn_like, mean_comes_first=True):
+    """It drops from the whole sequence, and the source from the last step."""
+    return Experiment(
+        Fit(
+            model=lambda: keras.initialised(Variational(noise, mean_comes_first)),
+            data=made_up.windows,
+            loss=keras.loss("mse"),
+            optimizer=keras.optimizer("sgd"),
+        )
+    )
+
+
 def monte_carlo():
     """Its spatial dropout is on the other side of the pooling, and its other dropout stays on, as in the source."""
     layers = {

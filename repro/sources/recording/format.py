@@ -92,6 +92,7 @@ class Steps(Struct, frozen=True, kw_only=True):
     evaluation: dict[str, float]  # the loss and the metrics of the first batch before any step, by printed name
     losses: list[float]  # of each step's batch
     metrics: dict[str, float]  # the loss and the metrics over all the steps, as `history` has them
+    normal_draws: int | None = None  # how many values the first batch drew in training; None in TensorFlow 1
 
 
 class Component(Struct, frozen=True, omit_defaults=True):

@@ -1,7 +1,8 @@
 """Turn one call of `fit` into a `RecordedFit`, and leave the model as it was."""
 
 import math
-from typing import Any, Container, Dict, List, Optional, Tuple
+from functools import partial
+from typing import Any, Callable, Container, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .noise import Noise
 from .optimizers import Optimizers, rate_in
 from .probes import NDArray
 from .report import Document, Refusal, config_of, stored
-from .steps import Trial, first_batch_eagerly
+from .steps import FirstBatch, Trial, first_batch_eagerly
 from .weights import Origins
 
 SAME_LOSS = 1e-3  # far above the rounding by which an eager pass and a traced one differ
@@ -28,7 +29,9 @@ class Capture:
         self._library = library
         self._optimizers = Optimizers(library)
         self._noise = Noise(library)
-        self._first_batch = GraphTaps(library).first_batch if library.builds_graphs else first_batch_eagerly
+        self._first_batch: Callable[[Trial], FirstBatch] = partial(first_batch_eagerly, self._noise)
+        if library.builds_graphs:
+            self._first_batch = GraphTaps(library).first_batch
         self._compiled: Dict[int, Tuple[Any, Dict[str, Any]]] = {}
         self._first_trainable: Dict[int, List[int]] = {}  # by a model's id, in its first fit since it was compiled
         # Keras 3 would not compile a loaded model if `Model` seemed to override the method.
@@ -161,6 +164,7 @@ class Capture:
             "evaluation": first.evaluation,
             "losses": losses,
             "metrics": metrics,
+            "normal_draws": first.normal_draws,
         }
 
 

@@ -20,6 +20,7 @@ _DROPOUT_RATES = ("dropout", "recurrent_dropout", "_dropout")
 class Noise:
     def __init__(self, library: Library) -> None:
         self._library = library
+        self.values_drawn = 0  # from a normal distribution, eagerly, while the noise was switched off
         if library.builds_graphs:
             # A graph cannot be changed once it is built, so it is built with a switch.
             self._switch: Any = None
@@ -42,7 +43,10 @@ class Noise:
         tf = self._library.tf
 
         def constant(real: Any, *args: Any, **kwargs: Any) -> Any:
-            return tf.ones_like(real(*args, **kwargs)) * NORMAL_DRAW
+            drawn = real(*args, **kwargs)
+            if tf.executing_eagerly():
+                self.values_drawn += int(tf.size(drawn))
+            return tf.ones_like(drawn) * NORMAL_DRAW
 
         for module_name, name in _NORMAL_DRAWS.items():
             try:

@@ -9,6 +9,7 @@ from . import data
 from .data import Batch
 from .layers import Leaf, all_layers
 from .library import Library, flattened, replaced, wrap
+from .noise import Noise
 from .optimizers import renewed
 from .probes import STEPS, NDArray
 from .report import Document, Refusal
@@ -24,6 +25,7 @@ class FirstBatch(NamedTuple):
     penalty: float
     loss: float
     evaluation: Dict[str, float]
+    normal_draws: Optional[int] = None
 
 
 class Trial:
@@ -118,7 +120,7 @@ class Trial:
         return any(np.array_equal(np.float32(metric.result()), np.float32(logged)) for metric in means)
 
 
-def first_batch_eagerly(trial: Trial) -> FirstBatch:
+def first_batch_eagerly(noise: Noise, trial: Trial) -> FirstBatch:
     gradients: Dict[int, Optional[NDArray]] = {}
     penalties = []
 
@@ -141,7 +143,9 @@ def first_batch_eagerly(trial: Trial) -> FirstBatch:
         with trial.compiled_anew(eagerly=True), taps.watching():
             return taps.taps, run()
 
+    drawn_before = noise.values_drawn
     in_training, logs = tapped(train)
+    draws = noise.values_drawn - drawn_before
     if not penalties:
         raise Refusal(
             "its model has no weights to train, or trains them with another optimiser than it was compiled with"
@@ -156,7 +160,8 @@ def first_batch_eagerly(trial: Trial) -> FirstBatch:
     evaluated = keyed(in_evaluation)
     if not set(keyed(in_training)) <= set(evaluated):  # some layers are only called in training
         evaluated = {**keyed(tapped(train, training=False)[0]), **evaluated}
-    return FirstBatch(describe_taps(in_training, evaluated), first_gradients, penalties[0], _loss_in(logs), evaluation)
+    taps = describe_taps(in_training, evaluated)
+    return FirstBatch(taps, first_gradients, penalties[0], _loss_in(logs), evaluation, draws)
 
 
 def _numbers(logs: Dict[str, Any]) -> Dict[str, float]:

@@ -80,6 +80,9 @@ class EagerTaps:
         if not self._tensors(output):
             return output
         first = self._tensors(output)[0]
+        if first.dtype.is_integer and len(first.shape) < 2:  # a shape or a size, which a port has as plain numbers
+            self._remember(output, [])
+            return output
         if any(first is earlier for earlier in given):  # a branch round this layer must not seem to come through it
             output = mapped(lambda tensor: self._copy(tensor) if tensor is first else tensor, output)
         if len(seen) == 1:
