@@ -53,7 +53,7 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
 
 def _releases(experiment: Experiment, recording: Recording) -> Releases:
     recorded = Keras(recording.behaves_as)
-    printed = experiment.references.keras or recording.printed_by
+    printed = recording.printed_by or experiment.references.keras
     if printed:
         return Releases(recorded, Keras(printed))
     return Releases(recorded, experiment.keras or recorded)

@@ -117,12 +117,12 @@ _QUIRKS = {
 
 
 def family_of(release: str) -> Family:
-    return next(family for family, span in _FAMILIES.items() if _lies_within(release, *span))
+    return next(family for family, span in _FAMILIES.items() if lies_within(release, *span))
 
 
 @cache
 def quirks_of(release: str) -> frozenset[Quirk]:
-    return frozenset(quirk for quirk, spans in _QUIRKS.items() if any(_lies_within(release, *span) for span in spans))
+    return frozenset(quirk for quirk, spans in _QUIRKS.items() if any(lies_within(release, *span) for span in spans))
 
 
 def possible_readings(release: str) -> set[Reading]:
@@ -157,7 +157,7 @@ def epoch_crosses_passes(release: str) -> bool:
     return family_of(release) is not Family.KERAS_3
 
 
-def _lies_within(release: str, first: str, last: str) -> bool:
+def lies_within(release: str, first: str, last: str) -> bool:
     return _place(first) <= _place(release) <= _place(last)
 
 

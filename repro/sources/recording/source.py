@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import ReproError
-from repro.keras.releases import Family, _lies_within, family_of
+from repro.keras.releases import Family, lies_within, family_of
 from repro.sources.printed import parse
 from repro.sources.printed.document import Cell, read_cells
 from repro.sources.printed.printout import PrintedFit
@@ -63,7 +63,7 @@ def read_source(path: Path, release: str | None = None) -> Source:
     if any(cell.code for cell in cells):
         printout = parse(path.name, cells)
         printed_by = printout.keras
-        if printed_by and release and all(_lies_within(release, *span) for span in printout.keras_spans):
+        if printed_by and release and all(lies_within(release, *span) for span in printout.keras_spans):
             printed_by = release
         return Source(path, cells, False, printout.fits, printed_by, release)
     if path.suffix.lower() not in (".py", ".ipy"):
