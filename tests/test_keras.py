@@ -6,18 +6,21 @@ import numpy as np
 import pytest
 import torch
 from conftest import DATA, write
+from direct import train
 from torch import nn
 
 import repro
 from repro import Data, Experiment, Fit, Keras, ReproError
 from repro.keras.releases import default_shuffle
 
-RELEASES = ("2.1", "tf-2.0", "2.8", "2.15", "3")
+RELEASES = ("2.1", "2.3", "tf-1.15", "tf-2.0", "2.8", "2.15", "3")  # 2.3 and tf-1.15 have only some parts
 RECORDS = {release: json.loads((DATA / f"keras-{release}.json").read_text()) for release in RELEASES}
 
 
 def cases(part):
     for release, record in RECORDS.items():
+        if part not in record:
+            continue
         listed = record[part]["cases"] if "cases" in record[part] else record[part]
         for index, case in enumerate(listed):
             yield pytest.param(Keras(release), record[part], case, id=f"{release}-{index}-{case.get('name', part)}")
@@ -31,12 +34,7 @@ def dense(kernel):
 
 def curves(keras, model, watched=0, **settings):
     watch = {f"w{index}": lambda layer, index=index: layer.weight.T.flatten()[index] for index in range(watched)}
-    run = repro.run(
-        Experiment(Fit(model=lambda: model, watch=watch, **settings), keras=keras), device="cpu", save_weights=True
-    )
-    assert run.verdict == "inconclusive", run
-    model.load_state_dict(torch.load(run.folder / "experiment" / "seed-0.pt"))
-    found = {curve.metric: curve.median for curve in run.experiments[0].curves}
+    found = train(Fit(model=lambda: model, watch=watch, **settings), keras=keras)
     return found, np.array([found[name] for name in watch]).T
 
 
@@ -181,7 +179,7 @@ def initialised_layer(keras, name):
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [(release, name) for release in RECORDS for name in RECORDS[release]["initializers"]]
+    ("release", "name"), [(release, name) for release in RECORDS for name in RECORDS[release].get("initializers", [])]
 )
 def test_initialisers(release, name):
     torch.manual_seed(0)
@@ -194,7 +192,7 @@ def test_initialisers(release, name):
         assert weight.abs().max().item() == pytest.approx(recorded["max"], rel=0.3 if uncut else 0.01)
 
 
-@pytest.mark.parametrize("release", RECORDS)
+@pytest.mark.parametrize("release", [release for release in RECORDS if "shuffle" in RECORDS[release]])
 def test_shuffling(release):
     recorded = RECORDS["3"]["keras"] if release == "3" else release
     assert {default_shuffle(recorded, seed) for seed in (0, 1)} == {RECORDS[release]["shuffle"]}

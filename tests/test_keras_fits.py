@@ -7,8 +7,9 @@ import re
 import numpy as np
 import pytest
 import torch
-from builder import STILL, curves, fit, outcome
+from builder import fit
 from conftest import DATA
+from direct import train, train_all
 from recorder.fit_cases import CASES, KERNEL, ROWS, SCRIPTS
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -25,7 +26,11 @@ GAPS = [
     ("steps of arrays", ["tf-2.0"], "the validation loss is divided by the skipped rows too"),
     ("steps of arrays", ["tf-1.15"], "arrays are cut into other batches"),
     ("multi-label sigmoid 30", ["2.2", "tf-2.8", "2.15"], "it depends on the last bit of a sigmoid near 1"),
-    ("continued|compiled again", ["2.2", "2.3"], "on TensorFlow 1.15, Adam's first steps are a few percent off"),
+    (
+        "continued|compiled again",
+        ["2.2", "2.3"],
+        "on TensorFlow 1.15, a race lets Adam read its count of steps one ahead",
+    ),
 ]
 
 
@@ -109,7 +114,7 @@ def fits_of(keras, case):
 
 @pytest.mark.parametrize(("keras", "name", "history"), list(recorded("cases")))
 def test_a_fit_prints_what_keras_printed(keras, name, history):
-    found = curves(*fits_of(keras, CASES[name]), keras=keras)
+    found = train(*fits_of(keras, CASES[name]), keras=keras)
     for printed, values in history.items():
         numberless = re.sub(r"(precision|recall|auc)_1$", r"\1", printed)  # Keras 2.3 counts its objects from 1
         assert found[usual_name(numberless)] == pytest.approx(values, rel=1e-4, abs=1e-6), printed
@@ -146,8 +151,7 @@ def test_a_callback_acts_as_it_did_in_keras(keras, name, result):
         )
     ]
     fits += [fits[0].continued(epochs=len(more)) for more in values[1:]]
-    look_at_bias = fits[-1].continued(epochs=1, callbacks=[], optimizer=STILL, watch={"bias": lambda model: model.bias})
-    found = outcome(*fits, look_at_bias, keras=keras)
-    rates = [rate for curve in found.curves if curve.metric == "rate" for rate in curve.median]
+    trained = train_all(*fits, keras=keras)
+    rates = [rate for one in trained for rate in one.measured.curves["rate"]]
     assert rates == pytest.approx(result["rates"], rel=1e-5)
-    assert [curve.median for curve in found.curves if curve.metric == "bias"] == [[result["weights_of_epoch"]]]
+    assert trained[-1].assembly.model.bias.item() == result["weights_of_epoch"]

@@ -62,7 +62,6 @@ def test_classes_on_another_axis_get_the_remedy():
         (lambda: keras.loss("mae", delta=2), "no delta"),
         (lambda: keras.loss("mse", activation="relu"), "Keep any other in the model"),
         (lambda: keras.loss("accuracy"), "Unknown loss"),
-        (lambda: Keras("2.3").batch_norm(4), "moving averages"),
         (lambda: metrics.Precision([0.3, 0.5]), "one threshold"),
         (lambda: metrics.AUC(curve="lift"), "ROC"),
         (lambda: callbacks.EarlyStopping(mode="maximum"), "Did you mean 'max'"),

@@ -13,11 +13,11 @@ from unittest.mock import patch
 
 from torch import Tensor, nn, optim
 
-from repro.keras.roles import KERNEL_LAYERS
+from repro.keras.roles import KERNEL_LAYERS, RECURRENT_LAYERS
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 TORCH_OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW, optim.NAdam, optim.RMSprop, optim.Adadelta, optim.Adagrad)
-INITIALISED_LAYERS = (*KERNEL_LAYERS, nn.Embedding, nn.RNNBase)
+INITIALISED_LAYERS = (*KERNEL_LAYERS, nn.Embedding, *RECURRENT_LAYERS)
 _CONFIGURED = (*BATCH_NORMS, nn.LayerNorm, nn.GroupNorm, nn.LeakyReLU, *TORCH_OPTIMIZERS)
 _SAMPLED_VALUES = 64
 

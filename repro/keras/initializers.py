@@ -33,7 +33,7 @@ def initialise_layers(model: nn.Module, kernel: str | None, release: str) -> Non
         chosen[Role.EMBEDDINGS if isinstance(model, nn.Embedding) else Role.KERNEL] = kernel
     for layer in layers_in(model):
         require_weights(layer)
-        if not hasattr(layer, "keras_initializer") and not isinstance(layer, NORMALISATIONS):
+        if not getattr(layer, "keras_initializer", False) and not isinstance(layer, NORMALISATIONS):
             initialise_layer(layer, chosen, release)
 
 
@@ -48,11 +48,17 @@ def initialise_layer(layer: nn.Module, chosen: Mapping[Role, Initializer], relea
         if part.role not in initializers:
             continue
         _fill(part, initializers[part.role], _fans(layer, part, release), release)
-        if isinstance(layer, nn.LSTM) and part.role is Role.BIAS:
+        if isinstance(layer, nn.LSTM | nn.LSTMCell) and part.role is Role.BIAS:
             part.weight.chunk(4)[1].fill_(1)  # the forget gate starts open
     for bias in spare_biases(layer):
         bias.zero_().requires_grad_(False)  # or their sum would learn twice as fast
     vars(layer)["keras_initializer"] = True
+
+
+def start_with_defaults(layer: nn.Module, release: str) -> None:
+    """A later `keras.initialised` may still choose other initialisers."""
+    initialise_layer(layer, {}, release)
+    vars(layer)["keras_initializer"] = False
 
 
 def require_weights(layer: nn.Module) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from torch import nn
 
@@ -16,6 +16,7 @@ from repro.keras import (
     losses,
     metrics,
     optimizers,
+    recurrent,
     regularizers,
     schedules,
 )
@@ -93,13 +94,38 @@ class Keras:
 
     def batch_norm(self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3) -> nn.Module:
         """BatchNormalization, with `momentum` in Keras's sense: the weight of the old average."""
-        if self.has(Quirk.UNKNOWN_MOVING_AVERAGES):
-            raise ReproError(
-                f"The moving averages of Keras {self.release} are not known. "
-                'Keras("tf-1.15").batch_norm trains alike, and may evaluate a little differently.'
-            )
-        family = Family.KERAS_3 if self.has(Quirk.PLAIN_MOVING_AVERAGES) else self.family
-        return layers.BatchNorm(channels, momentum, epsilon, family)
+        return layers.BatchNorm(channels, momentum, epsilon, self.release)
+
+    def lstm(
+        self,
+        input_size: int,
+        units: int,
+        *,
+        recurrent_activation: recurrent.Activation = "auto",
+        **settings: Unpack[recurrent.Settings],
+    ) -> nn.Module:
+        """Keras's LSTM, with the release's defaults. Call it as `layer(inputs, initial_state=None, mask=None)`.
+
+        The settings are Keras's: `activation`, `use_bias`, `dropout`, `recurrent_dropout`, `return_sequences`,
+        `return_state` and `go_backwards`. Inputs have the shape (batch, time, input_size).
+        """
+        return recurrent.LSTM(self.release, input_size, units, recurrent_activation, **settings)
+
+    def gru(
+        self,
+        input_size: int,
+        units: int,
+        *,
+        recurrent_activation: recurrent.Activation = "auto",
+        reset_after: bool | None = None,
+        **settings: Unpack[recurrent.Settings],
+    ) -> nn.Module:
+        """Keras's GRU, with the release's defaults. It has the settings of `lstm`, and is called in the same way."""
+        return recurrent.GRU(self.release, input_size, units, recurrent_activation, reset_after, **settings)
+
+    def simple_rnn(self, input_size: int, units: int, **settings: Unpack[recurrent.Settings]) -> nn.Module:
+        """Keras's SimpleRNN. It has the settings of `lstm`, and is called in the same way."""
+        return recurrent.SimpleRNN(self.release, input_size, units, **settings)
 
     def same(self, layer: nn.Module) -> nn.Module:
         """A convolution or pooling with `padding="same"`, at any stride."""

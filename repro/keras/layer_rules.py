@@ -81,7 +81,7 @@ def annotate(module: nn.Module, settings: Mapping[str, Any], release: str) -> No
 
 
 def _annotate_output(module: nn.Module, regularizer: Regularizer, release: str) -> None:
-    if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+    if isinstance(module, nn.RNNBase | nn.MultiheadAttention) and getattr(module, "return_state", True):
         raise ReproError(
             f"{type(module).__name__} returns more than Keras's layer does. Pass the part that you use through "
             "keras.layer(nn.Identity(), activity_regularizer=...)."

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from repro.errors import ReproError
-from repro.keras.releases import Family
+from repro.keras.releases import Quirk, quirks_of
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -18,16 +18,17 @@ class BatchNorm(nn.BatchNorm1d):
     num_batches_tracked: Tensor
     momentum: float
 
-    def __init__(self, channels: int, momentum: float, epsilon: float, family: Family) -> None:
+    def __init__(self, channels: int, momentum: float, epsilon: float, release: str) -> None:
         super().__init__(channels, eps=epsilon, momentum=1 - momentum)  # torch weighs the new batch, Keras the old
-        self.family = family
+        self.quirks = quirks_of(release)
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
 
     def forward(self, input: Tensor) -> Tensor:
-        images = input.dim() == 4
-        if not self.training or (images and self.family in (Family.TF_2_0, Family.KERAS_2_15)):
+        is_unbiased = input.dim() == 4 and Quirk.FUSED_VARIANCE_IS_UNBIASED in self.quirks
+        is_corrected = Quirk.MOVING_VARIANCE_IS_CORRECTED in self.quirks
+        if not self.training or (is_unbiased and not is_corrected):
             return super().forward(input)
         if not self.track_running_stats:
             return self._normalised(input)
@@ -35,9 +36,12 @@ class BatchNorm(nn.BatchNorm1d):
             variance, mean = torch.var_mean(input, [0, *range(2, input.dim())], correction=0)
             self.num_batches_tracked += 1
             share: Tensor | float = self.momentum
-            if self.family is Family.KERAS_2_1:  # debiased averages, and one or two corrections of the variance
-                count = input.numel() // self.num_features
-                variance *= count / (count - 1 - self.eps) * (count / (count - 1) if images else 1)
+            count = input.numel() // self.num_features
+            if is_unbiased and count > 1:
+                variance *= count / (count - 1)
+            if is_corrected:
+                variance *= count / (count - 1 - self.eps)
+            if Quirk.MOVING_AVERAGES_ARE_DEBIASED in self.quirks:
                 share = self.momentum / (1 - (1 - self.momentum) ** self.num_batches_tracked.double()).float()
             self.running_mean += share * (mean - self.running_mean)
             self.running_var += share * (variance - self.running_var)

@@ -26,8 +26,16 @@ class Quirk(Enum):
 
     # Layers and optimisers
     EPSILON_IS_SMALLER = auto()  # 1e-8
-    PLAIN_MOVING_AVERAGES = auto()  # as in Keras 3, unlike the rest of its family
-    UNKNOWN_MOVING_AVERAGES = auto()
+    MOVING_AVERAGES_ARE_DEBIASED = auto()  # as Adam's are, so their starting values do not count
+    MOVING_VARIANCE_IS_CORRECTED = auto()  # by n / (n - 1 - epsilon)
+    FUSED_VARIANCE_IS_UNBIASED = auto()  # TensorFlow's kernel for images corrects it by n / (n - 1)
+    GATES_ARE_HARD_SIGMOIDS = auto()
+    HARD_SIGMOID_IS_STEEPER = auto()  # a slope of 1/5, and not 1/6
+    GRU_RESETS_FIRST = auto()  # reset_after=False
+    GATES_NEVER_SHARE_DROPOUT = auto()  # the newest share one mask unless there is recurrent dropout
+    GATES_ALWAYS_SHARE_DROPOUT = auto()
+    DROPOUT_VARIES_IN_TIME = auto()  # a recurrent layer draws new masks at each step
+    FUSED_DROPOUT_VARIES_IN_TIME = auto()  # in an LSTM or GRU whose settings suit cuDNN, on any device
     NORMALS_IGNORE_THE_CUT = auto()  # so their standard deviation is 12% short
     ATTENTION_HAS_FANS_OF_CONVOLUTION = auto()
     ACTIVITY_PENALTY_IS_A_SUM = auto()  # it is not divided by the batch size
@@ -77,8 +85,16 @@ _FAMILIES = {
 }
 _QUIRKS = {
     Quirk.EPSILON_IS_SMALLER: [("2.0", "2.0")],
-    Quirk.PLAIN_MOVING_AVERAGES: [("2.0", "2.0")],
-    Quirk.UNKNOWN_MOVING_AVERAGES: [("2.3", "2.3")],
+    Quirk.MOVING_AVERAGES_ARE_DEBIASED: [("2.1", "2.2")],
+    Quirk.MOVING_VARIANCE_IS_CORRECTED: [("2.1", "2.3")],
+    Quirk.FUSED_VARIANCE_IS_UNBIASED: [("2.1", "tf-2.15")],
+    Quirk.GATES_ARE_HARD_SIGMOIDS: [("2.0", "2.2"), ("tf-1.14", "tf-1.15")],
+    Quirk.HARD_SIGMOID_IS_STEEPER: [("2.0", "tf-2.15")],
+    Quirk.GRU_RESETS_FIRST: [("2.0", "tf-1.15")],
+    Quirk.GATES_NEVER_SHARE_DROPOUT: [("2.0", "2.2"), ("tf-1.14", "tf-1.15")],
+    Quirk.GATES_ALWAYS_SHARE_DROPOUT: [("2.3", "2.3"), ("tf-2.0", "tf-2.0")],
+    Quirk.DROPOUT_VARIES_IN_TIME: [("tf-2.2", "tf-2.15")],
+    Quirk.FUSED_DROPOUT_VARIES_IN_TIME: [("tf-2.0", "tf-2.1")],
     Quirk.NORMALS_IGNORE_THE_CUT: [("2.0", "2.1")],
     Quirk.ATTENTION_HAS_FANS_OF_CONVOLUTION: [("2.0", "3.14")],
     Quirk.ACTIVITY_PENALTY_IS_A_SUM: [("2.0", "2.3"), ("3.0", "3.13")],

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 KERNEL_LAYERS = (nn.Linear, *CONVOLUTIONS, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+RECURRENT_LAYERS = (nn.RNNBase, nn.RNNCellBase)
 NORMALISATIONS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm, nn.GroupNorm)
 
 
@@ -41,7 +42,7 @@ def parts_of(layer: nn.Module) -> list[Part]:
         return [Part(Role.KERNEL, layer.weight, _kernel(layer, layer.weight)), *_as_it_is(Role.BIAS, layer.bias)]
     if isinstance(layer, NORMALISATIONS):
         return [*_as_it_is(Role.GAMMA, layer.weight), *_as_it_is(Role.BETA, layer.bias)]
-    if isinstance(layer, nn.RNNBase):
+    if isinstance(layer, RECURRENT_LAYERS):
         return list(_recurrent_parts(layer))
     if isinstance(layer, nn.MultiheadAttention):
         return list(_attention_parts(layer))
@@ -49,8 +50,9 @@ def parts_of(layer: nn.Module) -> list[Part]:
 
 
 def spare_biases(layer: nn.Module) -> Iterator[nn.Parameter]:
-    """torch's RNN and LSTM have two biases where Keras has one."""
-    if isinstance(layer, nn.RNN | nn.LSTM):
+    """torch's RNN and LSTM have two biases where Keras has one. So has a GRU without `reset_after`."""
+    has_two_in_keras = isinstance(layer, nn.GRU | nn.GRUCell) and getattr(layer, "reset_after", True)
+    if isinstance(layer, RECURRENT_LAYERS) and not has_two_in_keras:
         yield from (bias for name, bias in layer.named_parameters() if name.startswith("bias_hh"))
 
 
@@ -66,7 +68,7 @@ def _kernel(layer: nn.Module, weight: Tensor) -> Tensor:
     return weight.permute(*window, 1, 0)
 
 
-def _recurrent_parts(layer: nn.RNNBase) -> Iterator[Part]:
+def _recurrent_parts(layer: nn.Module) -> Iterator[Part]:
     spare = set(spare_biases(layer))
     for name, weight in layer.named_parameters():
         if name.startswith("weight"):

@@ -1,8 +1,11 @@
 """Record what the installed Keras does, for tests/test_keras.py. It runs under Python 3.6 and later.
 
-python tests/recorder/record_keras.py tests/data/keras-3.json
+python tests/recorder/record_keras.py tests/data/keras-3.json [part ...]
+
+A file named keras-tf-... records tf.keras. If parts are named, the file keeps its other ones.
 """
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -10,10 +13,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-try:
-    import keras
-except ImportError:
-    from tensorflow import keras
+TARGET = Path(sys.argv[1])
+keras = tf.keras if "-tf-" in TARGET.name else importlib.import_module("keras")
 
 VERSION = keras.__version__
 if not hasattr(keras.optimizers, "SGD"):  # from 2.4 to 2.8, only tf.keras has the public names
@@ -246,17 +247,62 @@ def record_shuffling():
     return "once" if len(set(losses)) == 1 else True
 
 
+def recurrent_model(kind, settings, units, shape, call):
+    """`call` names what the layer is given besides its input."""
+    keras.backend.clear_session()
+    inputs = [keras.layers.Input(shape)]
+    values = keras.layers.Masking()(inputs[0]) if "mask" in call else inputs[0]
+    arguments = {"training": True} if "training" in call else {}
+    if "state" in call:
+        inputs += [keras.layers.Input((units,)) for _ in range(2 if kind == "LSTM" else 1)]
+        arguments["initial_state"] = inputs[1:]
+    return with_round_weights(keras.Model(inputs, getattr(keras.layers, kind)(units, **settings)(values, **arguments)))
+
+
+def record_recurrent():
+    x, states, found = draw(2, 4, 3) * 2, [draw(2, 2), draw(2, 2)], []
+    x[0, [0, 2]] = x[1, 3] = 0  # the steps that are masked
+    everything = {"return_sequences": True, "return_state": True, "go_backwards": True}
+    uses = [({}, []), (everything, ["state"]), (everything, ["mask"]), ({"activation": "relu", "use_bias": False}, [])]
+    cases = [(kind, settings, call) for kind in ("SimpleRNN", "LSTM", "GRU") for settings, call in uses]
+    cases += [("GRU", {"reset_after": after, "recurrent_activation": "hard_sigmoid"}, []) for after in (False, True)]
+    for kind, settings, call in cases:
+        model = recurrent_model(kind, settings, 2, x.shape[1:], call)
+        outputs = model.predict([x, *states][: len(model.inputs)], verbose=0)
+        outputs = [plain(output) for output in (outputs if settings.get("return_state") else [outputs])]
+        weights = [plain(weight.astype("float64").round(1)) for weight in model.get_weights()]
+        found.append({"name": kind, "settings": settings, "call": call, "weights": weights, "outputs": outputs})
+    return {"x": plain(x), "states": plain(states), "cases": found}
+
+
+def record_recurrent_dropout():
+    """With one unit and one feature there are few masks, so many equal samples show every possible output."""
+    x, found = [[1.5], [-1.0], [2.0]], []
+    for kind in ("SimpleRNN", "LSTM", "GRU"):
+        for settings in ({"dropout": 0.5}, {"dropout": 0.5, "recurrent_dropout": 0.5}):
+            model = recurrent_model(kind, settings, 1, (3, 1), ["training"])
+            outputs = np.unique(model.predict(np.array([x] * 8000), batch_size=8000, verbose=0).astype(float).round(5))
+            weights = [plain(weight.astype("float64").round(1)) for weight in model.get_weights()]
+            found.append({"name": kind, "settings": settings, "weights": weights, "outputs": plain(outputs)})
+    return {"x": x, "cases": found}
+
+
+PARTS = {
+    "optimizers": record_optimizers,
+    "schedules": record_schedules,
+    "embeddings": record_embeddings,
+    "layer_rules": record_layer_rules,
+    "batch_norm": record_batch_norm,
+    "same_padding": record_same_padding,
+    "shuffle": record_shuffling,
+    "initializers": record_initializers,
+    "recurrent": record_recurrent,
+    "recurrent_dropout": record_recurrent_dropout,
+}
+
 if __name__ == "__main__":
-    record = {
-        "keras": VERSION,
-        "tensorflow": tf.__version__,
-        "optimizers": record_optimizers(),
-        "schedules": record_schedules(),
-        "embeddings": record_embeddings(),
-        "layer_rules": record_layer_rules(),
-        "batch_norm": record_batch_norm(),
-        "same_padding": record_same_padding(),
-        "shuffle": record_shuffling(),
-        "initializers": record_initializers(),
-    }
-    Path(sys.argv[1]).write_text(json.dumps(record, separators=(",", ":")) + "\n")
+    record = json.loads(TARGET.read_text()) if TARGET.exists() else {}
+    record.update(keras=VERSION, tensorflow=tf.__version__)
+    for part in sys.argv[2:] or PARTS:
+        record[part] = PARTS[part]()
+    TARGET.write_text(json.dumps(record, separators=(",", ":")) + "\n")

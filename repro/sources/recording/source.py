@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro.errors import ReproError
-from repro.keras.releases import Family, lies_within, family_of
+from repro.keras.releases import Family, family_of, lies_within
 from repro.sources.printed import parse
 from repro.sources.printed.document import Cell, read_cells
 from repro.sources.printed.printout import PrintedFit
