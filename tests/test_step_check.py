@@ -13,12 +13,13 @@ from planted.right import RIGHT
 from torch.utils.data import DataLoader
 
 import repro
-from repro import Data
+from repro import Data, Keras
 from repro.checking.check import check_steps
 from repro.checking.port import check_port
 from repro.sources.recording.format import recording_beside
 from repro.sources.recording.launch import record_source
 from repro.training.assembly import Conditions
+from repro.verdict.steps import Aspect
 
 SHARED_CASES = sorted((SHARED / "cases" / "ports").glob("*/source.py"))
 
@@ -113,6 +114,11 @@ def test_explain_says_what_the_step_check_could_not_compare():
     shutil.copy(record_sources.HERE / "recordings" / "variational.recording.json", "mine.recording.json")
     write("mine.py", "import torch\nfrom planted import ports\nexperiment = ports.variational(torch.rand_like)")
     assert "step-incomplete" in [doubt.kind for doubt in repro.explain("mine.py").doubts]
+
+
+def test_an_optimiser_that_cannot_run_on_one_weight_is_left_to_the_recorded_steps():
+    check = checked(partial(ports.mlp, optimizer=Keras("2.15").optimizer("nadam")))
+    assert [item.aspect for item in check.differences] == [Aspect.UPDATES]
 
 
 def test_torchs_formula_differs_where_it_changes_the_steps():

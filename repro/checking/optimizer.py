@@ -107,6 +107,8 @@ def _path_of(make: MakeOptimizer, lr: float | None = None) -> NDArray[Any] | Non
             path.append(weight.detach().numpy().copy())
     except Exception:  # it needs the real model, or torch has no such optimiser
         return None
+    if not np.isfinite(path).all():  # with a single weight, the Nadam of Keras 2.11 to 2.15 divides by zero
+        return None
     return np.array(path)
 
 
