@@ -37,7 +37,7 @@ class Optimizers:
     def describe(self, optimizer: Any, total_steps: Optional[int]) -> Document:
         return {
             "kind": type(optimizer).__name__,
-            "config": config_of(optimizer),
+            "config": _as_arguments(optimizer, config_of(optimizer)),
             "given": self._given.get(id(optimizer), (None, {}))[1],
             "path": stored(self._path(renewed(optimizer))),
             "rates": _rates(optimizer, total_steps or probes.OPTIMIZER_STEPS),
@@ -69,7 +69,7 @@ _KINDS = ("SGD", "RMSprop", "Adam", "AdamW", "Adamax", "Nadam", "Adadelta", "Ada
 
 def renewed(optimizer: Any) -> Any:
     """An optimiser with the same settings that has taken no step."""
-    config = optimizer.get_config()
+    config = _as_arguments(optimizer, optimizer.get_config())
     schedule = _schedule(optimizer)
     if schedule is not None:
         config["learning_rate"] = schedule  # one of the source's own may not come back from its config
@@ -82,6 +82,13 @@ def renewed(optimizer: Any) -> Any:
         if hasattr(optimizer, name):
             setattr(fresh, name, getattr(optimizer, name))
     return fresh
+
+
+def _as_arguments(optimizer: Any, config: Document) -> Document:
+    """Up to TensorFlow 2.10, Nadam's config calls its `schedule_decay` `decay`, though the rate does not decay."""
+    if type(optimizer).__name__ == "Nadam" and "decay" in config:
+        config["schedule_decay"] = config.pop("decay")
+    return config
 
 
 def rate_in(config: Document) -> Any:
@@ -101,7 +108,7 @@ def _schedule(optimizer: Any) -> Any:
 
 
 def _rates(optimizer: Any, total_steps: int) -> List[Tuple[int, float]]:
-    schedule, config = _schedule(optimizer), config_of(optimizer)
+    schedule, config = _schedule(optimizer), _as_arguments(optimizer, config_of(optimizer))
     decay = config.get("decay") or 0.0
     if schedule is None and not decay:
         return []
