@@ -300,6 +300,21 @@ def test_a_notebook_for_keras_1_runs_as_it_did(tmp_path):
     assert any(silent.steps.losses[0] == pytest.approx((5 * losses.sum() + one) / 16, rel=1e-5) for one in losses)
 
 
+@needs_keras
+def test_the_schedule_decay_of_an_old_nadam_is_no_decay_of_its_rate(tmp_path):
+    code = """
+        import numpy as np
+        import keras
+        from keras.utils import np_utils
+        model = keras.Sequential([keras.layers.Dense(1, input_shape=(2,))])
+        model.compile(keras.optimizers.Nadam(schedule_decay=0.1), "mse")
+        model.fit(np.ones((8, 2)), np.ones(8), verbose=0)
+        """
+    (fit,) = record(notebook(tmp_path / "old.ipynb", code)).fits
+    assert fit.optimizer.config["schedule_decay"] == pytest.approx(0.1)
+    assert fit.optimizer.rates == []
+
+
 @pytest.mark.parametrize(
     ("code", "output", "named", "followed"),
     [
