@@ -67,7 +67,7 @@ def effects_of(code):
     ],
 )
 def test_what_a_statement_changes(code, changed):
-    assert effects_of(code).changed() == changed
+    assert effects_of(code).changed(besides=set()) == changed
 
 
 @pytest.mark.parametrize(
