@@ -4,7 +4,7 @@ Nothing large is stored: weights are drawn anew from a seed, and of a large tens
 functions are part of the recording's format. NumPy promises that `RandomState` gives the same numbers in every release.
 """
 
-from typing import Any, Dict, List, Sequence, Tuple
+from typing import Any, Dict, Iterable, List, Sequence, Tuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ SAMPLED_VALUES = 256
 FINGERPRINT_VALUES = 33
 QUANTILES = 201
 SAMPLED_FEATURES = 128
+ROWS_IN_A_BLOCK = 512  # so that the arrays on the way to the moments stay in the processor's cache
 NORMAL_DRAW = 0.5  # what stands in for each draw from a unit normal, so that both sides add the same noise
 OPTIMIZER_STEPS = 30
 
@@ -60,23 +61,26 @@ def data_moments(inputs: List[NDArray], targets: List[NDArray], scale: float = 1
     They do not depend on the order of the rows. "pairing" is how the inputs vary with the targets. The inputs count as
     divided by `scale`.
     """
-    x = np.concatenate([_features(part) for part in inputs], axis=1) / scale
-    y = np.concatenate([_features(part) for part in targets], axis=1)
-    mixed_target = (y - y.mean(0)).dot(np.random.RandomState(0).normal(size=y.shape[1]))
-    pairing = x - x.mean(0)
-    pairing *= mixed_target[:, None]
-    return {"inputs": _with_squares(x), "targets": _with_squares(y), "pairing": _mean_and_std(pairing)}
+    blocks = [slice(start, start + ROWS_IN_A_BLOCK) for start in range(0, len(inputs[0]), ROWS_IN_A_BLOCK)]
+    x = [np.concatenate([_features(part[rows]) for part in inputs], axis=1) / scale for rows in blocks]
+    y = [np.concatenate([_features(part[rows]) for part in targets], axis=1) for rows in blocks]
+    of_inputs, of_targets = _with_squares(x), _with_squares(y)
+    mean_x, mean_y = of_inputs[0][: x[0].shape[1]], of_targets[0][: y[0].shape[1]]
+    mixture = np.random.RandomState(0).normal(size=len(mean_y))
+    pairing = ((some_x - mean_x) * (some_y - mean_y).dot(mixture)[:, None] for some_x, some_y in zip(x, y))
+    return {"inputs": of_inputs, "targets": of_targets, "pairing": _mean_and_std(pairing)}
 
 
-def _with_squares(columns: NDArray) -> Tuple[NDArray, NDArray]:
-    means, stds = zip(_mean_and_std(columns), _mean_and_std(np.square(columns)))
+def _with_squares(blocks: List[NDArray]) -> Tuple[NDArray, NDArray]:
+    means, stds = zip(_mean_and_std(blocks), _mean_and_std(map(np.square, blocks)))
     return np.concatenate(means), np.concatenate(stds)
 
 
-def _mean_and_std(columns: NDArray) -> Tuple[NDArray, NDArray]:
-    """As NumPy's own, without a copy of all the rows."""
-    mean = columns.mean(0)
-    mean_square = np.einsum("ij,ij->j", columns, columns) / len(columns)
+def _mean_and_std(blocks: Iterable[NDArray]) -> Tuple[NDArray, NDArray]:
+    """Of each column, over the rows of all blocks."""
+    counts, sums, squares = zip(*((len(rows), rows.sum(0), np.einsum("ij,ij->j", rows, rows)) for rows in blocks))
+    mean = np.sum(sums, axis=0) / sum(counts)
+    mean_square = np.sum(squares, axis=0) / sum(counts)
     return mean, np.sqrt(np.maximum(mean_square - np.square(mean), 0))
 
 
