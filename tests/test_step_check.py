@@ -3,6 +3,7 @@
 import shutil
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from conftest import SHARED, needs_shared, write
@@ -10,6 +11,7 @@ from msgspec import structs
 from planted import ports, record_sources, right
 from planted.mistakes import LIKE_ANOTHER_DRAW, MISTAKES
 from planted.right import RIGHT
+from planted.sources import made_up
 from torch.utils.data import DataLoader
 
 import repro
@@ -100,6 +102,17 @@ def test_the_columns_of_a_table_may_come_in_any_order(columns, result):
     x, y = ports.one_hot_clusters()
     port = partial(ports.mlp, data=(x[:, columns], y))
     assert checked(port, as_if_nothing_was_drawn(stored(port))).result == result
+
+
+def test_targets_that_are_a_step_early_differ_though_one_of_them_repeats():
+    def data():
+        x, y = made_up.windows()
+        y = np.roll(y, 1, axis=0)
+        y[100] = y[101]
+        return Data((x[:160], y[:160]), validation=(x[160:], y[160:]))
+
+    subjects = [item.subject for item in checked(partial(ports.forecast, data=data)).differences]
+    assert "the number of recorded rows that have their own target" in subjects
 
 
 def test_a_layer_of_the_sources_own_may_have_the_name_of_one_of_keras():

@@ -30,6 +30,7 @@ MOST_BYTES = 2**27
 FALSE_ALARMS = 1e-9  # for each of some hundred moments
 SAME_ROWS = 0.5  # standard errors; other rows from the same distribution lie one or two apart
 IDENTICAL_ROWS = 0.01
+DISTINCT_TARGETS = 0.9  # the share at which they tell rows apart; measured values, such as prices, repeat now and then
 REDRAWS = 8
 _TITLES = {"train": "training", "val": "validation"}
 _SUBJECTS = {
@@ -165,7 +166,7 @@ def _compare_recorded_rows(bench: Bench, match: Match) -> Iterator[Compared]:
         return
     samples = _rows_of(bench.data.train)
     our_targets = _hashes(_as_floats(in_keras_form(match.targets, _arrays(samples.targets))))
-    if len(set(our_targets)) < len(our_targets):
+    if len(set(our_targets)) < DISTINCT_TARGETS * len(our_targets):
         return
     our_inputs = _hashes(_as_floats(in_keras_form(match.inputs, _inputs(bench, samples))))
     steps = bench.recorded.steps
