@@ -18,7 +18,6 @@ from repro.checking.settings import compare_settings
 from repro.checking.start import compare_start
 from repro.checking.steps import compare_gradients, compare_losses, compare_metrics, compare_updates
 from repro.checking.trials import run_trial, run_trials
-from repro.checking.watch import path_of
 from repro.checking.wording import layer_call, layer_title
 from repro.data.batch import tensors_of
 from repro.data.randomness import global_random_state
@@ -29,6 +28,7 @@ from repro.keras.interface import Keras
 from repro.keras.weights import counted_weights
 from repro.sources.recording.format import Recording
 from repro.training.assembly import Conditions
+from repro.training.paths import path_of
 from repro.training.seeds import conditions_of, load_all_data
 from repro.verdict.steps import Aspect, Compared, StepCheck
 
@@ -149,11 +149,11 @@ def _unpaired(bench: Bench, layer: int | None, extra: list[str]) -> Compared:
     theirs = sum(math.prod(weight.shape) for weight in fit.weights if weight.probe)
     ours = sum(weight.numel() for weight in counted_weights(bench.model))
     if ours == theirs:
-        what = path_of(extra[0]) if layer is None else layer_title(fit.layers[layer])
+        what = path_of(bench.model, extra[0]) if layer is None else layer_title(fit.layers[layer])
         return Compared(Aspect.WEIGHTS, "the weights", "unchecked", remark=f"{what} has no counterpart of its shape")
     row = Compared(Aspect.WEIGHTS, "the number of weights", "differs", f"{theirs:,}", f"{ours:,}")
     if layer is None:
-        row.place, row.remark = path_of(extra[0]), "remove this weight, which the source does not have"
+        row.place, row.remark = path_of(bench.model, extra[0]), "remove this weight, which the source does not have"
     else:
         shapes = " and ".join(str(fit.weights[index].shape) for index in fit.layers[layer].weights)
         missing = fit.layers[layer]

@@ -10,12 +10,12 @@ from torch import nn
 
 from repro.checking.bench import Bench, Match
 from repro.checking.pairing import owner_of, tensors_by_name
-from repro.checking.watch import path_of
 from repro.checking.wording import weight_title
 from repro.keras.releases import Family
 from repro.keras.roles import parts_of
 from repro.sources.recording.format import Distribution
 from repro.training.network import Network
+from repro.training.paths import path_of
 from repro.verdict.steps import Aspect, Compared
 
 ENOUGH_VALUES = 4000
@@ -35,7 +35,9 @@ def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
         values = np.concatenate(draws[index])
         ours_is_orthogonal = _is_orthogonal(draws[index][0].reshape(-1, fit.weights[index].shape[-1]))
         keras = _text(theirs.quantiles.values, theirs.std)
-        row = Compared(Aspect.START, f"the start of {weight_title(fit, index)}", "same", place=path_of(name))
+        row = Compared(
+            Aspect.START, f"the start of {weight_title(fit, index)}", "same", place=path_of(bench.model, name)
+        )
         row.keras = f"{theirs.initializer}, {keras}" if theirs.initializer and theirs.std else keras
         row.ours = _text(values, float(values.std()))
         is_alike = any(_could_be_drawn_from(theirs, values * factor) for factor in _allowed_factors(bench, theirs))

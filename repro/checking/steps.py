@@ -11,7 +11,6 @@ from repro.checking.bench import Bench, Match
 from repro.checking.optimizer import optimizer_fix
 from repro.checking.tolerance import EPSILON, LONG_SUM, is_within_rounding
 from repro.checking.trials import Trials
-from repro.checking.watch import path_of
 from repro.checking.wording import (
     call_text,
     furthest_pair,
@@ -24,6 +23,7 @@ from repro.checking.wording import (
 from repro.keras.metric_names import usual_name
 from repro.keras.releases import Family
 from repro.sources.recording.format import Component, RecordedFit
+from repro.training.paths import path_of
 from repro.verdict.steps import Aspect, Compared, Status
 
 
@@ -74,7 +74,9 @@ def compare_gradients(bench: Bench, match: Match, trials: Trials) -> Iterator[Co
         weight = fit.weights[index]
         found = [trial.gradients[index] for trial in trials.all]
         is_trained = not np.isnan(found[0]).all()
-        row = Compared(Aspect.GRADIENTS, f"the gradient of {weight_title(fit, index)}", "same", place=path_of(name))
+        row = Compared(
+            Aspect.GRADIENTS, f"the gradient of {weight_title(fit, index)}", "same", place=path_of(bench.model, name)
+        )
         if weight.gradient is None and not is_trained:
             continue
         if weight.gradient is None:
@@ -99,7 +101,7 @@ def compare_updates(bench: Bench, match: Match, trials: Trials) -> Iterator[Comp
     steps = len(fit.steps.losses)
     for name in trials.exact.moved_spares[:1]:
         fix = "build the model with keras.initialised(...), which freezes it, or the bias learns twice as fast"
-        yield Compared(Aspect.UPDATES, "a second bias", "differs", "absent", "trained", path_of(name), fix)
+        yield Compared(Aspect.UPDATES, "a second bias", "differs", "absent", "trained", path_of(bench.model, name), fix)
     worst, largest_error = None, 0.0
     for index, name in match.pairing.holders.items():
         weight = fit.weights[index]
@@ -112,7 +114,9 @@ def compare_updates(bench: Bench, match: Match, trials: Trials) -> Iterator[Comp
         floor = steps * rounding_of_weight + _variance_allowance(bench, index)
         subject = f"the change of {weight_title(fit, index)} in {steps} steps"
         is_same = _averages_in_another_way(bench, index) or is_within_rounding(expected, found[0], found[1:], floor)
-        row = Compared(Aspect.UPDATES, subject, "same", *furthest_pair(expected, found[0], is_same), path_of(name))
+        row = Compared(
+            Aspect.UPDATES, subject, "same", *furthest_pair(expected, found[0], is_same), path_of(bench.model, name)
+        )
         if is_same:
             yield row
             continue

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from repro.sources.recording.in_keras.probes import NORMAL_DRAW, order_statistics
+from repro.training.paths import path_of
 
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 _DROPOUTS = {
@@ -137,7 +138,9 @@ class Watch(Quiet):
         with ExitStack() as hooks:
             for name, layer in self._model.named_modules():
                 if not isinstance(layer, torch.jit.ScriptModule):
-                    hooks.enter_context(layer.register_forward_pre_hook(self._entering(path_of(name), layer)))
+                    hooks.enter_context(
+                        layer.register_forward_pre_hook(self._entering(path_of(self._model, name), layer))
+                    )
                     hooks.enter_context(layer.register_forward_hook(self._leave))
             with self:
                 yield
@@ -193,12 +196,6 @@ class Watch(Quiet):
                 return f"{layer} in {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
             frame = frame.f_back
         return layer
-
-
-def path_of(name: str) -> str:
-    """`model[0].inner` for the layer or the weight that torch calls `0.inner`."""
-    parts = [f"[{part}]" if part.isdecimal() else f".{part}" for part in name.split(".") if part]
-    return "model" + "".join(parts)
 
 
 def _constant_draw(func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:

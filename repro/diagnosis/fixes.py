@@ -1,31 +1,13 @@
 """Pieces of Python for a fix, in the user's own names and with the user's own settings."""
 
 import inspect
-import keyword
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-
-def path_of(model: nn.Module, name: str) -> str:
-    """The expression for a dotted name of `named_modules` or `named_parameters`, such as `model.blocks[0].weight`."""
-    path = "model"
-    owner: Any = model
-    for part in filter(None, name.split(".")):
-        child = getattr(owner, part)
-        if part.isidentifier() and not keyword.iskeyword(part):
-            path += f".{part}"
-        elif isinstance(owner, nn.Sequential | nn.ModuleList | nn.ParameterList):
-            position = next(index for index, item in enumerate(owner) if item is child)
-            path += f"[{position}]"
-        elif isinstance(owner, nn.ModuleDict | nn.ParameterDict):
-            path += f"[{part!r}]"
-        else:
-            path = f"getattr({path}, {part!r})"
-        owner = child
-    return path
+from repro.training.paths import path_of
 
 
 def layer_paths(model: nn.Module) -> dict[nn.Module, str]:

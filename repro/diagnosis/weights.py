@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from repro.data.batch import tensors_of
 from repro.diagnosis.finding import Effect, Finding
-from repro.diagnosis.fixes import layer_paths, listed, path_of
+from repro.diagnosis.fixes import layer_paths, listed
 from repro.diagnosis.probe import Probe
+from repro.training.paths import path_of
 
 _TORCH_ATTRIBUTES = set(vars(nn.Module()))
 

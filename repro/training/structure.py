@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from repro.data.batch import Values, mapped, tensors_of
 from repro.data.sources import Source
 from repro.hardware.arithmetic import keeping_random_state
+from repro.keras.roles import RECURRENT_LAYERS
 from repro.keras.weights import counted_weights
 from repro.measurements import Layer, Structure
 from repro.training.assembly import Assembly
@@ -84,7 +85,7 @@ class _LayerTable:
             name = f"{name} #{len(self.rows)}"
             self.repeats_weights |= bool(weights)
         is_users_own = not type(layer).__module__.startswith(("torch.nn.", "repro."))
-        if new_weights and (has_children or is_users_own or isinstance(layer, nn.RNNBase | nn.RNNCellBase)):
+        if new_weights and (has_children or is_users_own or isinstance(layer, RECURRENT_LAYERS)):
             self.composite.append(name)
         if isinstance(output, tuple):
             output = output[0]
