@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from repro.errors import ReproError, option
+from repro.sources.recording.blueprint import Blueprint
 from repro.sources.recording.doubts import doubts_about
 from repro.sources.recording.format import RecordedFit, Recording
 from repro.sources.recording.process import Event
@@ -33,6 +34,8 @@ class Events:
         self._progress = progress
         self._started: Event = {}
         self._calls: list[Call] = []
+        self._blueprints: dict[int, Event] = {}  # the parts of each, by its call
+        self._recorded: list[int] = []  # the calls that are in the recording
         self._reloaded: set[int] = set()
         self._lost: dict[int, str] = {}  # why the call of each number was never made
         self._skipped: list[str] = []
@@ -50,6 +53,8 @@ class Events:
                 self._progress(f"Recording the fit in {event['place']}")
             case "call":
                 self._calls.append(msgspec.convert(event, Call, str_keys=True))
+            case "blueprint":  # a later one replaces the earlier
+                self._blueprints.setdefault(event["index"], {})[event["part"]] = event["value"]
             case "reloads":
                 self._reloaded.add(event["index"])
             case "lost":
@@ -78,7 +83,7 @@ class Events:
             raise ReproError(f"Cannot record fit {numbers.start} of {self._source.path}: {problems[numbers.start]}.")
 
         chains = [self._chain(numbered[number]) for number in numbers if number not in problems]
-        indices = sorted({call.index for chain in chains for call in chain})
+        indices = self._recorded = sorted({call.index for chain in chains for call in chain})
         fits = [self._linked(self._calls[index], indices) for index in indices]
         skipped = [f"Fit {number} is not recorded: {problem}." for number, problem in problems.items()]
         if self._early_end and not problems:
@@ -92,6 +97,10 @@ class Events:
             doubts=doubts_about(self._source, fits),
             skipped=skipped + list(dict.fromkeys(self._skipped))[:MOST_SKIPPED],
         )
+
+    def blueprints(self) -> list[Blueprint]:
+        """One for each fit of the recording."""
+        return [msgspec.convert(self._blueprints[index], Blueprint, str_keys=True) for index in self._recorded]
 
     def _chain(self, call: Call) -> list[Call]:
         """The call and all that it goes on from, the latest first."""

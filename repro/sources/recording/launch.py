@@ -11,6 +11,7 @@ from pathlib import Path
 
 from repro.errors import ReproError, option
 from repro.keras.releases import family_of, quirks_of
+from repro.sources.recording.blueprint import Blueprint
 from repro.sources.recording.events import Events
 from repro.sources.recording.format import Recording
 from repro.sources.recording.process import run_job
@@ -34,11 +35,37 @@ def record_source(
     A wanted fit that cannot be recorded is named in `skipped`, unless it is `fit` itself or none is left.
     `release` is the one that the port names. It is followed unless the source rules it out.
     """
-    read = read_source(source, release)
+    events = _run_source(read_source(source, release), fit, count, python, time_limit, progress, None)
+    return events.recording(needs_first=fit is not None)
+
+
+def record_with_blueprints(
+    source: Source,
+    folder: Path,
+    *,
+    fit: int | None,
+    python: str | None,
+    time_limit: float,
+    progress: Callable[[str], None],
+) -> tuple[Recording, list[Blueprint]]:
+    """The one fit, or all of them. Files that the blueprints name are left in `folder`."""
+    events = _run_source(source, fit, None if fit is None else 1, python, time_limit, progress, folder)
+    return events.recording(needs_first=fit is not None), events.blueprints()
+
+
+def _run_source(
+    read: Source,
+    fit: int | None,
+    count: int | None,
+    python: str | None,
+    time_limit: float,
+    progress: Callable[[str], None],
+    blueprints: Path | None,
+) -> Events:
     first = 1 if fit is None else fit
     if first < 1 or (read.printed and first > len(read.printed)):
         choices = f"from 1 to {len(read.printed)}" if read.printed else "from 1"
-        raise ReproError(f"{source} has no fit {first}. Give {option('fit')} a number {choices}.")
+        raise ReproError(f"{read.path} has no fit {first}. Give {option('fit')} a number {choices}.")
     if count is not None and count < 1:
         raise ReproError(f"Cannot record {count} fits. Ask for one or more.")
     wanted = range(first, sys.maxsize if count is None else first + count)
@@ -49,6 +76,7 @@ def record_source(
         with tempfile.TemporaryDirectory(prefix="repro-record-", ignore_cleanup_errors=True) as folder:
             scratch = Path(folder).resolve()
             job = _job(read, wanted, scratch, records_earlier_fits)
+            job["blueprints"] = str(blueprints) if blueprints else None
             run_job(_interpreter(python), job, scratch, deadline, events.note)
         return events
 
@@ -57,7 +85,7 @@ def record_source(
     if events.lacks_earlier_fits():
         progress("Running it again, to record the earlier fits that it continues")
         events = run(True)
-    return events.recording(needs_first=fit is not None)
+    return events
 
 
 def _interpreter(python: str | None) -> str:

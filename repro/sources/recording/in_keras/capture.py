@@ -43,6 +43,9 @@ class Capture:
         self._compiled[id(model)] = model, arguments_of(real, (model, *args), kwargs)
         return real(model, *args, **kwargs)
 
+    def arguments_of_compile(self, model: Any) -> Dict[str, Any]:
+        return self._compiled[id(model)][1]
+
     def build(self, model: Any, train: Split) -> None:
         """A model that was not told the shape of its inputs makes its weights when it first sees data."""
         if self._library.builds_graphs or (model.built and all(layer.built for layer in model.layers)):

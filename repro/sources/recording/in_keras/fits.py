@@ -7,10 +7,12 @@ from typing import Any, Dict, List, Optional
 
 from . import data
 from .capture import Capture
+from .feeding import Feedings
 from .job import Job, Log
 from .layers import all_layers
 from .library import Library, arguments_of, flattened, wrap
 from .mirror import Mirror
+from .network import Networks
 from .optimizers import set_rate
 from .report import Document, Report, described
 from .runner import Runner
@@ -27,6 +29,9 @@ class Fits:
         self._report = report
         self._capture = Capture(library)
         self._untrained = Untrained(library, runner, mirror, report, self._capture.origins)
+        if job.blueprints:
+            self._networks = Networks(library, job, runner)
+            self._feedings = Feedings(library, job, runner, report)
         self._unpaired = list(job.logs)
         self._optimizers: List[Any] = []  # of each call so far
         self._numbered = 0  # how many calls have a number, in a source without logs
@@ -104,6 +109,12 @@ class Fits:
         self._capture.build(model, train)
         parents = event["parents"] = self._untrained.fits_of(model)
         fit = self._capture.record(model, call, train, validation, self._untrained.variables)
+        if self._job.blueprints:
+            index = event["index"]
+            network = self._networks.describe(model, self._capture.arguments_of_compile(model), train)
+            self._report.send("blueprint", index=index, part="network", value=network)
+            self._report.send("blueprint", index=index, part="steering", value={})
+            self._feedings.note_fit(index, model, call, train, validation)
         if fit["epoch_rates"]:  # a later fit with this optimiser starts from there
             set_rate(self._library, model.optimizer, fit["epoch_rates"][-1])
         fit.update(

@@ -29,6 +29,7 @@ class Job(NamedTuple):
     first: int  # the number of the first fit that is wanted
     last: int
     records_earlier_fits: bool  # because a wanted one may continue them
+    blueprints: Optional[str]  # a folder for their files, if a port is to be written
 
 
 def read_job(path: str) -> Job:

@@ -1,0 +1,7 @@
+"""Where a fit's data came from."""
+
+from msgspec import Struct
+
+
+class Feeding(Struct, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""How a model and its own losses compute."""
+
+from msgspec import Struct
+
+
+class Network(Struct, frozen=True):
+    pass

@@ -1,0 +1,7 @@
+"""The source's own callbacks and schedules."""
+
+from msgspec import Struct
+
+
+class Steering(Struct, frozen=True):
+    pass
