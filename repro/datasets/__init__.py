@@ -1,4 +1,7 @@
-"""MNIST and Fashion-MNIST, which ship with the package. Credit and licences are in LICENSES.md."""
+"""MNIST and Fashion-MNIST, which ship with the package, and what a notebook's data code needs in place of Keras.
+
+Credit and licences are in LICENSES.md.
+"""
 
 import gzip
 import hashlib
@@ -8,10 +11,21 @@ from pathlib import Path
 import torchvision
 
 from repro.data.splits import Data
+from repro.datasets.arrays import load_fashion_mnist, load_mnist, normalize, pad_sequences, to_categorical
+from repro.datasets.pipeline import Pipeline
 from repro.errors import ReproError, option
 from repro.files import cache_folder, write_atomically
 
-__all__ = ["fashion_mnist", "mnist"]
+__all__ = [
+    "Pipeline",
+    "fashion_mnist",
+    "load_fashion_mnist",
+    "load_mnist",
+    "mnist",
+    "normalize",
+    "pad_sequences",
+    "to_categorical",
+]
 
 _ARCHIVES = {"MNIST": "mnist", "FashionMNIST": "fashion-mnist"}
 _UNPACKED_SHA256 = {

@@ -122,15 +122,22 @@ def _in_order(model: Any, split: Split) -> Split:
     def ordered(arrays: Any, names: List[str]) -> Any:
         if not isinstance(arrays, dict):
             return arrays
-        if not names or not set(names) <= set(arrays):
-            names = sorted(arrays)
-        return {name: arrays[name] for name in names}
+        return {name: arrays[name] for name in ordered_keys(arrays, names)}
 
     inputs, targets, weights = split.read
     outputs = output_names(model)
     return split._replace(
         read=(ordered(inputs, input_names(model)), ordered(targets, outputs), ordered(weights, outputs))
     )
+
+
+def ordered_keys(arrays: Dict[str, Any], names: List[str]) -> List[str]:
+    return names if names and set(names) <= set(arrays) else sorted(arrays)
+
+
+def as_batch(item: Any) -> Batch:
+    """One that a stream gave."""
+    return _unpacked(tuple(as_arrays(part) for part in _unpacked(tuple(item) if isinstance(item, list) else item)))
 
 
 def _unpacked(item: Any) -> Batch:
@@ -144,7 +151,7 @@ def as_arrays(value: Any) -> Any:
         return None
     if isinstance(value, dict):
         return {key: as_arrays(part) for key, part in value.items()}
-    if isinstance(value, (list, tuple)) and _is_nest(value):
+    if isinstance(value, (list, tuple)) and is_nest(value):
         parts = [as_arrays(part) for part in value]
         return parts if isinstance(value, list) else tuple(parts)
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
@@ -158,13 +165,13 @@ def as_arrays(value: Any) -> Any:
     return array
 
 
-def _is_nest(items: Sequence[Any]) -> bool:
+def is_nest(items: Sequence[Any]) -> bool:
     """Whether a list or a tuple holds several arrays, and not the rows of one."""
     if len(items) == 3 and isinstance(items, tuple) and items[2] is None:
         return True
     first = items[0] if items else 0
     if isinstance(first, (list, tuple)):
-        return _is_nest(first) or (isinstance(items, tuple) and isinstance(first, list) and len(items) <= 3)
+        return is_nest(first) or (isinstance(items, tuple) and isinstance(first, list) and len(items) <= 3)
     return isinstance(first, dict) or len(getattr(first, "shape", ())) > 0
 
 
@@ -181,26 +188,26 @@ def _read_arrays(whole: Batch, batch_size: Optional[int], steps: Optional[int], 
     return Split(whole, rows, size, int(steps or math.ceil(rows / size)), bool(shuffle))
 
 
-def _is_dataset(library: Library, source: Any) -> bool:
+def is_dataset(library: Library, source: Any) -> bool:
     return not library.builds_graphs and isinstance(source, library.tf.data.Dataset)
 
 
-def _is_sequence(library: Library, source: Any) -> bool:
+def is_sequence(library: Library, source: Any) -> bool:
     return isinstance(source, library.keras.utils.Sequence)
 
 
 def is_stream(library: Library, source: Any) -> bool:
-    return _is_dataset(library, source) or _is_sequence(library, source) or hasattr(source, "__next__")
+    return is_dataset(library, source) or is_sequence(library, source) or hasattr(source, "__next__")
 
 
 def _read_stream(library: Library, source: Any, steps: Optional[int]) -> Split:
     length, shuffles = None, None
     batches = source
-    if _is_dataset(library, source):
+    if is_dataset(library, source):
         cardinality = int(library.tf.data.experimental.cardinality(source))
         length = cardinality if cardinality >= 0 else None
-        shuffles = _dataset_shuffles(source)
-    elif _is_sequence(library, source):
+        shuffles = dataset_shuffles(source)
+    elif is_sequence(library, source):
         length = len(source)
         batches = (source[index] for index in range(len(source)))
     if steps and length is None:  # it may be endless. One batch more than an epoch shows whether it is.
@@ -230,12 +237,12 @@ def _read_batches(batches: Any) -> Tuple[List[Batch], List[int], bool]:
     rows = size_in_bytes = 0
     deadline = time.monotonic() + MOST_SECONDS
     for item in batches:
-        batch = tuple(as_arrays(part) for part in _unpacked(tuple(item) if isinstance(item, list) else item))
+        batch = as_batch(item)
         if any(array.ndim == 0 for array in flattened(batch)):
             raise Refusal("its data does not come in batches")
         sizes.append(row_count(batch))
         if not kept or _row_shapes(batch) == _row_shapes(kept[0]):
-            kept.append(_unpacked(batch))
+            kept.append(batch)
         rows += sizes[-1]
         size_in_bytes += sum(array.nbytes for array in flattened(batch))
         if rows > MOST_ROWS or size_in_bytes > MOST_BYTES or time.monotonic() > deadline:
@@ -247,7 +254,7 @@ def _row_shapes(batch: Any) -> List[Tuple[int, ...]]:
     return [array.shape[1:] for array in flattened(batch)]
 
 
-def _dataset_shuffles(dataset: Any) -> Optional[bool]:
+def dataset_shuffles(dataset: Any) -> Optional[bool]:
     """Whether each pass has an order of its own. What goes before a cache is read only once."""
     kind = type(dataset).__name__
     if "Shuffle" in kind and getattr(dataset, "_reshuffle_each_iteration", True) is not False:
@@ -256,7 +263,7 @@ def _dataset_shuffles(dataset: Any) -> Optional[bool]:
         return False
     if "FlatMap" in kind and "generator" in str(getattr(getattr(dataset, "_map_func", None), "_func", "")):
         return None
-    answers = [_dataset_shuffles(earlier) for earlier in dataset._inputs()]
+    answers = [dataset_shuffles(earlier) for earlier in dataset._inputs()]
     if True in answers:
         return True
     return None if None in answers else False

@@ -18,13 +18,13 @@ def use_shipped_datasets(library: Library, folder: Path) -> None:
 
 
 def _load(folder: Path, *args: Any, **kwargs: Any) -> Any:
-    return tuple(
-        (
-            _read(folder / f"{part}-images-idx3-ubyte.gz", header=16).reshape(-1, 28, 28),
-            _read(folder / f"{part}-labels-idx1-ubyte.gz", header=8),
-        )
-        for part in ("train", "t10k")
-    )
+    return tuple((read_part(folder, part, "images"), read_part(folder, part, "labels")) for part in ("train", "t10k"))
+
+
+def read_part(folder: Path, part: str, what: str) -> NDArray:
+    if what == "labels":
+        return _read(folder / f"{part}-labels-idx1-ubyte.gz", header=8)
+    return _read(folder / f"{part}-images-idx3-ubyte.gz", header=16).reshape(-1, 28, 28)
 
 
 def _read(path: Path, header: int) -> NDArray:

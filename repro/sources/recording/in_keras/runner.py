@@ -12,7 +12,7 @@ import sys
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterator, List, Optional, Set
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set
 
 from .cells import SHELL_OUTPUT, as_python, names_changed_in, names_handed_over_in
 from .effects import Effects
@@ -24,6 +24,7 @@ from .report import Refusal, Report, described
 from .unknown import left_unchanged
 
 NoteFailure = Callable[[str, bool], None]  # takes the cause, and whether the statement holds exactly one fit
+NoteEvaluation = Callable[[int, Any, Dict[str, Any]], None]  # takes a call of `fit`, its model, and arguments
 
 
 class Runner:
@@ -31,6 +32,7 @@ class Runner:
         """`path` is the source's in the mirror."""
         self.cell = 0
         self.has_drawn = False
+        self.note_evaluation: NoteEvaluation = lambda index, model, call: None
         self._job = job
         self._path = path
         self._report = report

@@ -171,6 +171,9 @@ class Untrained:
         return mapped(lambda part: np.resize(part, (data.row_count(arrays), *part.shape[1:])), some)
 
     def _evaluate(self, real: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_allowed and self.fits_of(model):
+            with self.allowed():
+                self._runner.note_evaluation(self.fits_of(model)[-1], model, arguments_of(real, (model, *args), kwargs))
         if not self._is_made_up(model, "an evaluation"):
             with self.allowed():
                 return real(model, *args, **kwargs)

@@ -1,0 +1,96 @@
+"""Batches in the order that `tf.data` would give them."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+
+from repro.data.batch import Batch
+from repro.errors import ReproError
+
+Items = Iterator[Any]  # the numbers of rows, or lists of them once they are batched
+
+
+class Pipeline:
+    """A split that is shuffled, batched and repeated as `tf.data.Dataset.from_tensor_slices((x, y))` would be.
+
+        Data(datasets.Pipeline(x, y).shuffle(1000).batch(32, drop_remainder=True).repeat())
+
+    Each method returns a new pipeline, and their order matters as it does in TensorFlow.
+    """
+
+    def __init__(self, inputs: Any, targets: Any, weights: Any = None) -> None:
+        self._rows = Batch.of((inputs, targets, weights))
+        count = len(self._rows)
+        self._items: Callable[[], Items] = lambda: iter(range(count))
+
+    def shuffle(self, buffer_size: int) -> Self:
+        """Draw each item from the next `buffer_size`, anew in each pass. A small buffer keeps much of the order."""
+        _check_size("buffer_size", buffer_size)
+        return self._with(lambda: _shuffled(self._items(), buffer_size))
+
+    def batch(self, batch_size: int, drop_remainder: bool = False) -> Self:
+        """Put consecutive rows together. The last batch may be short, unless it is dropped."""
+        _check_size("batch_size", batch_size)
+
+        def batches() -> Items:
+            items = self._items()
+            while batch := list(itertools.islice(items, batch_size)):
+                if len(batch) == batch_size or not drop_remainder:
+                    yield batch
+
+        return self._with(batches)
+
+    def repeat(self, count: int | None = None) -> Self:
+        """Make that many passes, or never end. An endless pipeline needs `steps_per_epoch` or `validation_steps`."""
+
+        def passes() -> Items:
+            for _ in itertools.count() if count is None else range(count):
+                items = self._items()
+                first = next(items, None)
+                if first is None:
+                    return
+                yield first
+                yield from items
+
+        return self._with(passes)
+
+    def take(self, count: int) -> Self:
+        """Only the first items."""
+        return self._with(lambda: itertools.islice(self._items(), count))
+
+    def skip(self, count: int) -> Self:
+        """All but the first items."""
+        return self._with(lambda: itertools.islice(self._items(), count, None))
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        for item in self._items():
+            rows = torch.tensor(item)
+            if rows.dim() != 1:
+                raise ReproError("A Pipeline must be batched exactly once. Call its batch(...) once.")
+            batch = self._rows.take(rows)
+            yield batch.inputs, batch.targets, batch.weights
+
+    def _with(self, items: Callable[[], Items]) -> Self:
+        pipeline = copy.copy(self)
+        pipeline._items = items
+        return pipeline
+
+
+def _check_size(name: str, size: int) -> None:
+    if size < 1:
+        raise ReproError(f"{name} must be at least 1, not {size!r}.")
+
+
+def _shuffled(items: Items, buffer_size: int) -> Items:
+    buffer = list(itertools.islice(items, buffer_size))
+    while buffer:
+        for index in torch.randint(2**62, (1024,)).tolist():
+            if not buffer:
+                return
+            index %= len(buffer)
+            buffer[index], buffer[-1] = buffer[-1], buffer[index]
+            yield buffer.pop()
+            buffer.extend(itertools.islice(items, 1))
