@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from zipfile import BadZipFile
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from repro.errors import ReproError, unknown
+from repro.keras.attention import Projection
 from repro.keras.releases import Quirk, quirks_of
 from repro.keras.roles import NORMALISATIONS, Part, Role, layers_in, parts_of, spare_biases
 
@@ -61,6 +65,22 @@ def start_with_defaults(layer: nn.Module, release: str) -> None:
     vars(layer)["keras_initializer"] = False
 
 
+@torch.no_grad()
+def load_weights(module: nn.Module, file: Path) -> None:
+    tensors = [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+    try:
+        with np.load(file) as stored:
+            arrays = list(stored.values())
+    except (OSError, ValueError, BadZipFile) as error:
+        raise ReproError(f"Cannot read the weights in {file} ({error}). Restore the file beside the port.") from None
+    if [array.size for array in arrays] != [tensor.numel() for tensor in tensors]:
+        raise ReproError(f"The weights in {file} do not fit this {type(module).__name__}. Give it its earlier sizes.")
+    for tensor, array in zip(tensors, arrays, strict=True):
+        tensor.copy_(torch.from_numpy(array).reshape(tensor.shape))
+    for layer in module.modules():
+        vars(layer)["keras_initializer"] = True
+
+
 def require_weights(layer: nn.Module) -> None:
     if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
         raise ReproError(f"{type(layer).__name__} has no weights yet. Give the layer its input size.")
@@ -71,7 +91,7 @@ def _fans(layer: nn.Module, part: Part, release: str) -> tuple[int, int]:
     shape = part.in_keras_layout.shape
     if len(shape) == 1:
         return shape[0], shape[0]
-    is_projection = isinstance(layer, nn.MultiheadAttention) and part.role is Role.KERNEL
+    is_projection = isinstance(layer, nn.MultiheadAttention | Projection) and part.role is Role.KERNEL
     if is_projection and Quirk.ATTENTION_HAS_FANS_OF_CONVOLUTION not in quirks_of(release):
         return part.weight.shape[1], part.weight.shape[0]
     window = math.prod(shape[:-2])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from torch import nn
@@ -33,6 +34,7 @@ class Keras:
 
     callbacks = callbacks
     constraints = constraints
+    layers = layers
     metrics = metrics
     regularizers = regularizers
     schedules = schedules
@@ -60,6 +62,11 @@ class Keras:
         `_regularizer` or `_constraint`. `activity_regularizer` acts on the layer's output.
         """
         layer_rules.annotate(layer, settings, self.release)
+        return layer
+
+    def loaded(self, layer: Model, file: Path) -> Model:
+        """The same layer, starting from the arrays in an `.npz` file: its parameters, and then its moving averages."""
+        initializers.load_weights(layer, file)
         return layer
 
     def has(self, quirk: Quirk) -> bool:
@@ -92,9 +99,11 @@ class Keras:
         """
         return optimizers.configured(self, name.lower(), settings)
 
-    def batch_norm(self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3) -> nn.Module:
+    def batch_norm(
+        self, channels: int, *, momentum: float = 0.99, epsilon: float = 1e-3, center: bool = True, scale: bool = True
+    ) -> nn.Module:
         """BatchNormalization, with `momentum` in Keras's sense: the weight of the old average."""
-        return layers.BatchNorm(channels, momentum, epsilon, self.release)
+        return layers.BatchNorm(channels, momentum, epsilon, center, scale, self.release)
 
     def lstm(
         self,
@@ -128,5 +137,5 @@ class Keras:
         return recurrent.SimpleRNN(self.release, input_size, units, **settings)
 
     def same(self, layer: nn.Module) -> nn.Module:
-        """A convolution or pooling with `padding="same"`, at any stride."""
+        """A convolution, a transposed one or a pooling with `padding="same"`, at any stride."""
         return layers.SamePadding(layer)

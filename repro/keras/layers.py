@@ -1,13 +1,137 @@
 """The layers whose Keras behaviour no stock torch class has."""
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from repro.errors import ReproError
+from repro.errors import ReproError, unknown
+from repro.keras.attention import MultiHeadAttention as MultiHeadAttention
 from repro.keras.releases import Quirk, quirks_of
+
+_MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "concat": lambda first, second: torch.cat([first, second], -1),
+    "sum": torch.add,
+    "mul": torch.mul,
+    "ave": lambda first, second: (first + second) / 2,
+}
+_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+class ChannelsFirst(nn.Module):
+    """From Keras's layout, with the channels last, to that of torch's convolutions."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.movedim(-1, 1)
+
+
+class ChannelsLast(nn.Module):
+    """From the layout of torch's convolutions to Keras's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.movedim(1, -1)
+
+
+class Lambda(nn.Module):
+    """A function as a layer."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.function(input)
+
+
+class RepeatVector(nn.Module):
+    """From (batch, features) to (batch, count, features)."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input[:, None].repeat(1, self.count, 1)
+
+
+class GaussianNoise(nn.Module):
+    """Adds normal noise in training."""
+
+    def __init__(self, stddev: float) -> None:
+        super().__init__()
+        self.stddev = stddev
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input + self.stddev * torch.randn_like(input) if self.training else input
+
+
+class GaussianDropout(nn.Module):
+    """Multiplies by normal noise around 1 in training, with the variance of a dropout of that rate."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.stddev = math.sqrt(rate / (1 - rate))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input * (1 + self.stddev * torch.randn_like(input)) if self.training else input
+
+
+class Normalization(nn.Module):
+    """Keras's layer after `adapt`: it standardises by a fixed mean and variance, which broadcast over the input."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Any, variance: Any) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
+        self.register_buffer("std", torch.tensor(variance, dtype=torch.float32).sqrt().clamp(min=1e-7))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return (input - self.mean) / self.std
+
+
+class PReLU(nn.Module):
+    """Keras's has a slope for each position and not only for each channel, and the slopes start at zero."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.relu() - self.alpha * (-input).relu()
+
+
+class Bidirectional(nn.Module):
+    """Two of Keras's recurrent layers, the second with `go_backwards=True`. It is called as they are."""
+
+    def __init__(self, forwards: nn.Module, backwards: nn.Module, merge_mode: str | None = "concat") -> None:
+        super().__init__()
+        if merge_mode is not None and merge_mode not in _MERGES:
+            raise unknown("merge_mode", merge_mode, _MERGES)
+        self.forwards = forwards
+        self.backwards = backwards
+        self.merge_mode = merge_mode
+
+    def forward(self, input: Tensor, initial_state: Sequence[Tensor] = (), *, mask: Tensor | None = None) -> Any:
+        half = len(initial_state) // 2
+        results = [
+            self.forwards(input, initial_state[:half] or None, mask=mask),
+            self.backwards(input, initial_state[half:] or None, mask=mask),
+        ]
+        (first, *first_state), (second, *second_state) = (
+            result if isinstance(result, tuple) else (result,) for result in results
+        )
+        if self.forwards.return_sequences:
+            second = second.flip(1)
+            if mask is not None:  # unlike a layer on its own, which repeats its last output
+                first, second = first * mask[..., None], second * mask[..., None]
+        outputs = (first, second) if self.merge_mode is None else (_MERGES[self.merge_mode](first, second),)
+        everything = (*outputs, *first_state, *second_state)
+        return everything if len(everything) > 1 else everything[0]
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -18,9 +142,13 @@ class BatchNorm(nn.BatchNorm1d):
     num_batches_tracked: Tensor
     momentum: float
 
-    def __init__(self, channels: int, momentum: float, epsilon: float, release: str) -> None:
+    def __init__(self, channels: int, momentum: float, epsilon: float, center: bool, scale: bool, release: str) -> None:
         super().__init__(channels, eps=epsilon, momentum=1 - momentum)  # torch weighs the new batch, Keras the old
         self.quirks = quirks_of(release)
+        if not center:
+            self.register_parameter("bias", None)
+        if not scale:
+            self.register_parameter("weight", None)
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
@@ -57,7 +185,7 @@ class SamePadding(nn.Module):
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
-        kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d)
+        kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED, nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d)
         if not isinstance(layer, kinds) or layer.padding not in (0, (0,), (0, 0), (0, 0, 0)):
             raise ReproError("keras.same takes a convolution or a pooling layer that has no padding of its own.")
         self.layer = layer
@@ -66,6 +194,8 @@ class SamePadding(nn.Module):
         axes = input.dim() - 2
         settings = (getattr(self.layer, name, 1) for name in ("kernel_size", "stride", "dilation"))
         per_axis = ((value,) * axes if isinstance(value, int) else value for value in settings)
+        if isinstance(self.layer, _TRANSPOSED):
+            return _cut_to_multiple(self.layer(input), input, self.layer.stride)
         padding: list[int] = []
         for size, kernel, stride, dilation in zip(input.shape[2:], *per_axis, strict=True):
             total = max((math.ceil(size / stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
@@ -75,3 +205,14 @@ class SamePadding(nn.Module):
         if isinstance(self.layer, nn.AvgPool1d | nn.AvgPool2d):  # Keras averages over the real cells alone
             output = output / self.layer(F.pad(torch.ones_like(input[:1, :1]), padding))
         return output
+
+
+def _cut_to_multiple(output: Tensor, input: Tensor, strides: Sequence[int]) -> Tensor:
+    """A transposed convolution with `padding="same"` multiplies each size by its stride."""
+    padding: list[int] = []
+    for full, size, stride in zip(output.shape[2:], input.shape[2:], strides, strict=True):
+        excess = full - size * stride
+        if excess < 0:
+            raise ReproError("This kernel is smaller than its stride. Leave out keras.same, and give output_padding.")
+        padding = [-(excess // 2), excess // 2 - excess, *padding]
+    return F.pad(output, padding)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from repro.keras.attention import Projection
+
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 KERNEL_LAYERS = (nn.Linear, *CONVOLUTIONS, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 RECURRENT_LAYERS = (nn.RNNBase, nn.RNNCellBase)
@@ -62,6 +64,8 @@ def _as_it_is(role: Role, weight: Tensor | None) -> list[Part]:
 
 def _kernel(layer: nn.Module, weight: Tensor) -> Tensor:
     """The window's axes, and then torch's first two the other way round."""
+    if isinstance(layer, Projection):
+        return weight.t().view(layer.keras_shape)
     window = range(2, weight.dim())
     if isinstance(layer, CONVOLUTIONS) and layer.groups == layer.in_channels > 1:  # depthwise
         return weight[:, 0].unflatten(0, (layer.in_channels, -1)).permute(*window, 0, 1)  # type: ignore[no-any-return]

@@ -59,7 +59,7 @@ class Network:
             return False
         try:
             self.predict(example)
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, ValueError):
             return not any(isinstance(layer, nn.Embedding) for layer in self.model.modules())
         return False
 

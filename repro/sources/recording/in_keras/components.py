@@ -57,15 +57,25 @@ def describe_loss_weights(model: Any, compiled: Dict[str, Any]) -> List[float]:
 
 def describe_metrics(model: Any, compiled: Dict[str, Any]) -> List[Document]:
     found = []
+    for output, metric, is_weighted in _metrics(model, compiled):
+        found.append(_component(metric, output))
+        if is_weighted:
+            found[-1]["config"]["weighted"] = True
+    return found
+
+
+def losses_and_metrics(model: Any, compiled: Dict[str, Any]) -> Tuple[List[Any], List[Any]]:
+    """The objects themselves, in the order of their descriptions. Each comes with the name of its output."""
+    return _by_output(model, compiled.get("loss")), [(output, item) for output, item, _ in _metrics(model, compiled)]
+
+
+def _metrics(model: Any, compiled: Dict[str, Any]) -> List[Tuple[str, Any, bool]]:
+    found = []
     for argument in ("metrics", "weighted_metrics"):
         given = compiled.get(argument) or []
         is_by_output = isinstance(given, dict) or any(isinstance(item, (list, tuple)) for item in _as_list(given))
         for output, metrics in _by_output(model, given) if is_by_output else [("", given)]:
-            for metric in flattened(metrics):
-                component = _component(metric, output)
-                if argument == "weighted_metrics":
-                    component["config"]["weighted"] = True
-                found.append(component)
+            found += [(output, metric, argument == "weighted_metrics") for metric in flattened(metrics)]
     return found
 
 

@@ -30,7 +30,7 @@ class Fits:
         self._capture = Capture(library)
         self._untrained = Untrained(library, runner, mirror, report, self._capture.origins)
         if job.blueprints:
-            self._networks = Networks(library, job, runner)
+            self._networks = Networks(library, job, runner, self._capture.origins)
             self._feedings = Feedings(library, job, runner, report)
         self._unpaired = list(job.logs)
         self._optimizers: List[Any] = []  # of each call so far

@@ -79,9 +79,9 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         setattr(owner, name, wrapped(real, wrapper))
 
 
-def wrap_everywhere(real: Any, wrapper: Callable[..., Any]) -> None:
+def wrap_everywhere(real: Any, wrapper: Callable[..., Any], attribute: str = "") -> None:
     """The same for one of Keras's functions, in each of the modules that export it."""
-    replacement, attribute = wrapped(real, wrapper), real.__name__
+    replacement, attribute = wrapped(real, wrapper), attribute or real.__name__
     for name, module in list(sys.modules.items()):
         if name.split(".")[0] in _PACKAGES and getattr(module, "__dict__", {}).get(attribute) is real:
             setattr(module, attribute, replacement)

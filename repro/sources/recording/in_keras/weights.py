@@ -9,7 +9,7 @@ import numpy as np
 
 from . import probes
 from .layers import variable_name
-from .library import Library, arguments_of, wrap
+from .library import Library, arguments_of, is_from_keras, wrap
 from .probes import NDArray
 from .report import Document, config_of, name_of, stored
 
@@ -69,6 +69,15 @@ class Origins:
             initial = _distribution("", [values])
         probe = _probe(name, values.shape, initial["mean"], initial["std"])
         return dict(weight, probe=probe, initial=None if is_trained else initial)
+
+    def initializer_of(self, variable: Any, values: NDArray) -> Optional[Document]:
+        """Its class and its config, unless the source has set the weight by hand."""
+        origin = self._origins.get(id(variable))
+        if not origin or not self._is_as_drawn(origin, values):
+            return None
+        initializer = self._library.keras.initializers.get(origin.initializer)
+        kind = re.sub(r"V2$", "", name_of(initializer))
+        return {"class_name": kind, "config": config_of(initializer), "is_custom": not is_from_keras(initializer)}
 
     def _is_as_drawn(self, origin: Origin, values: NDArray) -> bool:
         if origin.first_values is None:

@@ -1,0 +1,74 @@
+"""What the source calls its layers, and where it makes them. Keras keeps neither."""
+
+import inspect
+import re
+from typing import Any, Dict, Iterator, Tuple
+
+from .library import Library, is_from_keras, wrap
+from .runner import Runner
+
+MOST_ITEMS = 100
+
+
+class Names:
+    def __init__(self, library: Library, runner: Runner, own_files: str) -> None:
+        self._runner = runner
+        self._own_files = own_files
+        self._layer = library.keras.layers.Layer
+        self._made: Dict[int, Tuple[Any, str, str]] = {}  # each layer, kept alive, with its place and its `name=`
+        self._variables: Dict[int, str] = {}
+        self._results: Dict[int, str] = {}
+        wrap(self._layer, "__init__", self._construct)
+
+    def _construct(self, real: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
+        self._made.setdefault(id(layer), (layer, self._runner.place, ""))
+        real(layer, *args, **kwargs)
+        if kwargs.get("name"):
+            self._made[id(layer)] = (layer, self._made[id(layer)][1], str(kwargs["name"]))
+        if hasattr(type(layer), "compile"):  # a functional model's tensors are still in the source's variables
+            self.note_variables()
+
+    def note_variables(self) -> None:
+        frame = inspect.currentframe()
+        while frame:
+            if frame.f_code.co_filename.startswith(self._own_files):
+                for name, value in list(frame.f_locals.items()):
+                    self._note(name, value)
+            frame = frame.f_back
+
+    def _note(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "self":
+            return
+        if isinstance(value, self._layer) and name != "layer":
+            self._variables.setdefault(id(value), name)
+        elif "Tensor" in type(value).__name__ and getattr(value, "_keras_history", None):
+            self._results.setdefault(id(value._keras_history[0]), name)
+
+    def note_attributes(self, layer: Any) -> None:
+        if not is_from_keras(layer):
+            self._variables.update((id(value), name) for name, value in attributes_of(layer))
+
+    def name_of(self, thing: Any) -> str:
+        given = self._made.get(id(thing), (None, "", ""))[2]
+        return self._variables.get(id(thing), given)
+
+    def result_of(self, layer: Any) -> str:
+        return self._results.get(id(layer), "")
+
+    def place_of(self, thing: Any, function: Any) -> str:
+        """Where the source defines the function, or else where it makes the layer."""
+        code = getattr(function, "__code__", None)
+        if code and code.co_filename.startswith(self._own_files):
+            in_cell = re.search(r" (cell \d+)$", code.co_filename)
+            return in_cell.group(1) if in_cell else f"line {code.co_firstlineno} in {code.co_filename.split('/')[-1]}"
+        return self._made.get(id(thing), (None, self._runner.place, ""))[1]
+
+
+def attributes_of(layer: Any) -> Iterator[Tuple[str, Any]]:
+    """The items of a list are numbered."""
+    for name, value in vars(layer).items():
+        if name.startswith("_"):
+            continue
+        yield name, value
+        if isinstance(value, (list, tuple)):
+            yield from ((f"{name}_{number}", item) for number, item in enumerate(value[:MOST_ITEMS], 1))
