@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from repro.api import compare as compare
     from repro.api import explain as explain
     from repro.api import load as load
+    from repro.api import port as port
     from repro.api import record as record
     from repro.api import resume as resume
     from repro.api import run as run
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that viewing a stored run never imports torch.
 _HOMES = {
-    "api": ("Run", "assert_reproduces", "compare", "explain", "load", "record", "resume", "run"),
+    "api": ("Run", "assert_reproduces", "compare", "explain", "load", "port", "record", "resume", "run"),
     "data.splits": ("Data",),
     "errors": ("ReproError",),
     "experiment.description": ("Experiment",),

@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,9 +20,11 @@ from repro.views.terminal import as_html, as_text, run_view
 
 if TYPE_CHECKING:
     from repro.experiment.description import Experiment
+    from repro.porting.porter import Check
     from repro.runs.plan import Plan
     from repro.views.comparison import Comparison
     from repro.views.explanation import Explanation
+    from repro.views.ported import PortedFolder, PortedSource
     from repro.views.steps import Recorded
 
 Target: TypeAlias = "str | Path | Experiment"
@@ -204,6 +207,63 @@ def explain(experiment: Target, *, data_dir: str | Path | None = None) -> "Expla
 
 
 @_collecting_seldom()
+def port(
+    source: str | Path,
+    to: str | Path,
+    *,
+    fit: int | None = None,
+    log: str | Path | None = None,
+    python: str | Path | None = None,
+    time_limit: float = 600,
+    progress: bool = True,
+) -> "PortedSource | PortedFolder":
+    """Write the PyTorch port of a notebook or a script, with its references and its recording, and check it.
+
+        ported = repro.port("notebook.ipynb", "mine.py")
+        assert ported.complete
+        repro.run("mine.py")
+
+    This runs the source's code in real Keras, as Run All in Jupyter would. It overwrites nothing.
+
+    Args:
+        source: A notebook, a Python script, or a folder of notebooks.
+        to: The module to write. For a folder of notebooks it is a folder.
+        fit: Only this fit and those that it continues, as `repro import` counts. The default is all that printed a log.
+        log: A file with what the source printed, if that is not saved in it.
+        python: The Python of another environment that has Keras.
+        time_limit: The seconds after which a source is stopped.
+        progress: Show what is going on, in a terminal.
+
+    Raises:
+        ReproError: For bad arguments, or if no fit could be recorded. A gap or a difference raises nothing.
+    """
+    from repro.porting.porter import Porter
+    from repro.views.ported import PortedFolder, PortedSource
+    from repro.views.progress import status_display
+
+    source, to = Path(source).expanduser(), Path(to).expanduser()
+    is_folder = os.path.isdir(source)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+    if is_folder and (fit is not None or log is not None):
+        raise ReproError(f"{option('fit')} and {option('log')} are for one source, and {source} is a folder.")
+    with status_display(progress) as status, ThreadPoolExecutor(1) as background:
+
+        def load_check() -> "Callable[[], Check]":
+            return background.submit(_import_step_check).result  # while the other process records
+
+        porter = Porter(str(python) if python else None, time_limit, status, load_check)
+        if is_folder:
+            return PortedFolder(to, [PortedSource(**vars(ported)) for ported in porter.port_folder(source, to)])
+        return PortedSource(**vars(porter.port(source, to, fit, Path(log).expanduser() if log else None)))
+
+
+def _import_step_check() -> "Check":
+    from repro.checking.port import check_port
+    from repro.training.assembly import Conditions
+
+    return lambda module, recording: check_port(module.resolve(), recording, Conditions())
+
+
+@_collecting_seldom()
 def record(
     source: str | Path,
     port: str | Path,
@@ -221,7 +281,7 @@ def record(
     Args:
         source: A notebook or a Python script.
         port: The file of the experiment that ports it.
-        fit: Which of the source's fits, as `repro import` counts. The default is that of the port's references.
+        fit: Which of the source's fits, as `repro import` counts. The default is those of the port's references.
         python: The Python of another environment that has Keras.
         time_limit: The seconds after which the source is stopped.
         progress: Show what the source is doing, in a terminal.
@@ -230,13 +290,14 @@ def record(
         ReproError: If nothing could be recorded.
     """
     if not Path(port).expanduser().is_file():
-        raise ReproError(f"There is no file {port}. Write the port first; `repro import` starts one.")
+        raise ReproError(f"There is no file {port}. To have the port written, use `repro port`.")
     (loaded,) = catalogue.load_all([Path(port)])
     assert loaded.file
 
     from repro.checking.port import check_port
     from repro.sources.recording.format import recording_path
     from repro.sources.recording.launch import record_source
+    from repro.sources.recording.selection import Selection
     from repro.training.assembly import Conditions
     from repro.views.progress import status_display
     from repro.views.steps import Recorded
@@ -244,7 +305,8 @@ def record(
     with status_display(progress) as status:
         recording = record_source(
             Path(source).expanduser(),
-            fit=fit or loaded.experiment.references.first_fit_of(Path(source).name),
+            fit=fit,
+            ported=Selection.named_in(loaded.experiment.references.source, Path(source).name),
             count=len(loaded.experiment.fits),
             python=str(python) if python else None,
             time_limit=time_limit,

@@ -240,7 +240,7 @@ class TestAnUntidyNotebook:
         assert moving_mean.change.values.all()
 
     def test_fits_that_cannot_be_trusted_are_refused_with_their_cause(self, untidy):
-        half_prepared, predicted, text = untidy[0].skipped[:3]
+        half_prepared, predicted, text = untidy[0].left_out
         assert "Fit 4" in half_prepared
         assert "cell 1, which failed with ModuleNotFoundError" in half_prepared
         assert "cell 10, which uses the predictions" in predicted

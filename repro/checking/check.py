@@ -22,6 +22,7 @@ from repro.checking.wording import layer_call, layer_title
 from repro.data.batch import tensors_of
 from repro.data.randomness import global_random_state
 from repro.data.splits import CPU
+from repro.errors import describe
 from repro.experiment.description import Experiment
 from repro.hardware.arithmetic import repeatable
 from repro.keras.interface import Keras
@@ -29,7 +30,7 @@ from repro.keras.weights import counted_weights
 from repro.sources.recording.format import Recording
 from repro.training.assembly import Conditions
 from repro.training.paths import path_of
-from repro.training.seeds import conditions_of, load_all_data
+from repro.training.seeds import conditions_of, data_loader
 from repro.verdict.steps import Aspect, Compared, StepCheck
 
 
@@ -38,10 +39,13 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
     releases = _releases(experiment, recording)
     compared: list[Compared] = []
     with repeatable(CPU, threads=1), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        data = load_all_data(experiment, CPU)
+        data_of = data_loader(CPU)
         for index, (fit, recorded) in enumerate(zip(experiment.fits, recording.fits, strict=False)):
-            bench = Bench(fit, data[index], recorded, conditions_of(experiment, index + 1, overrides), releases)
-            rows = [*_compare_model(bench), *compare_settings(bench, experiment.references, index + 1)]
+            try:
+                bench = Bench(fit, data_of(fit), recorded, conditions_of(experiment, index + 1, overrides), releases)
+                rows = [*_compare_model(bench), *compare_settings(bench, experiment.references, index + 1)]
+            except (Exception, SystemExit) as error:  # if the fit cannot train either, its run says so
+                rows = [Compared(Aspect.LAYERS, "the port", "unchecked", remark=describe(error).rstrip("."))]
             for row in rows:
                 row.fit = index + 1
             compared += sorted(rows, key=lambda row: list(Aspect).index(row.aspect))

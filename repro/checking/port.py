@@ -4,19 +4,14 @@ from pathlib import Path
 
 from repro.checking.check import check_steps
 from repro.data.folder import data_dir
-from repro.errors import describe
 from repro.experiment import catalogue
 from repro.sources.recording.format import Recording
 from repro.training.assembly import Conditions
-from repro.verdict.steps import Aspect, Compared, StepCheck
+from repro.verdict.steps import StepCheck
 
 
 def check_port(file: Path, recording: Recording, overrides: Conditions, data_folder: Path | None = None) -> StepCheck:
     """The file is loaded anew, so that nothing which the check does to it reaches training."""
     experiment = catalogue.load(file).experiment
     with catalogue.running(experiment), data_dir(data_folder):
-        try:
-            return check_steps(experiment, recording, overrides)
-        except (Exception, SystemExit) as error:  # if the port cannot train either, its run says so
-            row = Compared(Aspect.LAYERS, "the port", "unchecked", remark=describe(error).rstrip("."))
-            return StepCheck(recording.source, recording.keras, [row], recording.doubts)
+        return check_steps(experiment, recording, overrides)

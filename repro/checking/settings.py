@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from repro.checking.bench import Bench
+from repro.checking.own_callbacks import compare_own_callbacks, own_callbacks_are_known
 from repro.checking.wording import call_text
 from repro.data.batch import Values, tensors_of
 from repro.data.sources import Source
@@ -123,16 +124,15 @@ def _compare_callbacks(bench: Bench, follows_output: bool) -> Iterator[Compared]
         keras = _callback_text(kind, theirs.config, names) if theirs else "absent"
         port = _callback_text(kind, vars(ours), names) if ours else "absent"
         row = Compared(Aspect.SETTINGS, f"the callback {kind}", "same", keras, port, "callbacks=")
-        if ours is None and bench.has_own_callback:
+        if ours is None and not own_callbacks_are_known(bench):
             row.status, row.remark = "unchecked", "the port has a callback of its own"
         elif keras != port:
             row.status = "differs"
             row.remark = f"callbacks=[keras.callbacks.{keras}]" if theirs else "remove it"
         yield row
-    for callback in recorded:
-        if callback.is_custom:
-            remark = "the source defines it itself"
-            yield Compared(Aspect.SETTINGS, f"the callback {callback.kind}", "unchecked", remark=remark)
+    own = compare_own_callbacks(bench, follows_output)
+    if own:
+        yield own
 
 
 def _callback_text(kind: str, settings: dict[str, Any], names: tuple[str, ...]) -> str:

@@ -106,6 +106,16 @@ def import_file(options: Namespace) -> int:
     return 0
 
 
+def port(options: Namespace) -> int:
+    with _prints_to_stderr():
+        ported = api.port(options.source, options.to, **_given(options, "fit", "log", "python", "time_limit"))
+    if options.json:
+        print(exports.as_json(ported.summary()))
+    else:
+        terminal.show(ported.view())
+    return 0 if ported.complete else 1
+
+
 def record(options: Namespace) -> int:
     from repro.views.steps import step_check_view
 
@@ -130,6 +140,7 @@ def explain(options: Namespace) -> int:
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "list": list_experiments,
+    "port": port,
     "run": run,
     "show": show,
     "report": report,

@@ -42,6 +42,8 @@ def build_parser() -> argparse.ArgumentParser:
     stored = "an id or a folder (default: your latest run)"
     command("list", "list the built-in experiments", results=False)
 
+    _add_port(command("port", "write the PyTorch port of a notebook, and check it against real Keras", results=False))
+
     run = command("run", "train experiments, check their numbers and record the verdict")
     _add_run(run)
     _add_outputs(run)
@@ -72,17 +74,31 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_port(port: argparse.ArgumentParser) -> None:
+    add = port.add_argument
+    add("source", type=Path, metavar="SOURCE", help="a notebook, a Python script, or a folder of notebooks")
+    add("--to", type=Path, required=True, metavar="FILE.py", help="the module to write; for a folder, a folder")
+    add("--fit", type=int, metavar="K", help="only this fit, as `import` counts (default: all that printed a log)")
+    add("--log", type=Path, metavar="FILE", help="what a script printed")
+    _add_running_in_keras(port)
+
+
 def _add_record(record: argparse.ArgumentParser) -> None:
-    record.epilog = "This runs the source's code, as Run All in Jupyter would. Record only sources that you trust."
     add = record.add_argument
     add("source", type=Path, metavar="SOURCE", help="a notebook or a Python script")
     add(
         "--for", type=Path, dest="port", required=True, metavar="FILE.py", help="the port; the recording goes beside it"
     )
-    add("--fit", type=int, metavar="K", help="which fit, as `import` counts (default: that of the port's references)")
+    add("--fit", type=int, metavar="K", help="which fit, as `import` counts (default: as the port's references say)")
+    _add_running_in_keras(record)
+    add("--all", action="store_true", help="show every comparison")
+
+
+def _add_running_in_keras(command: argparse.ArgumentParser) -> None:
+    command.epilog = "This runs the source's code, as Run All in Jupyter would. Use it only on sources that you trust."
+    add = command.add_argument
     add("--python", metavar="PATH", help="the Python of another environment that has Keras")
     add("--time-limit", type=float, metavar="SECONDS", help="for running the source (default: 600)")
-    add("--all", action="store_true", help="show every comparison")
 
 
 def _add_run(run: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from repro.diagnosis.fixes import arguments
 from repro.diagnosis.probe import Probe
 from repro.diagnosis.translation import KerasOptimizer, as_keras, left_at_torch_defaults
 from repro.keras import optimizers
+from repro.keras.optimizer_defaults import defaults
 from repro.keras.roles import KERNEL_LAYERS
 
 ADADELTA_RATES = (1.0, 0.001)  # the default before TensorFlow 2, and since
@@ -54,7 +55,7 @@ def adadelta_rate(probe: Probe) -> Iterator[Finding]:
             f" The first epoch's loss is {ours:.4g} at this rate and {with_other:.4g} at {other:g}, and the source "
             f"printed {printed:.4g}."
         )
-    elif optimizers.defaults("adadelta", probe.keras.family)["lr"] == other:
+    elif defaults("adadelta", probe.keras.family)["lr"] == other:
         evidence += f" In Keras {probe.keras.release}, this rate is right only if the source passes it."
     else:
         return

@@ -8,6 +8,7 @@ from repro.diagnosis.construction import TORCH_OPTIMIZERS, TorchDefault
 from repro.diagnosis.probe import Probe
 from repro.errors import ReproError
 from repro.keras import optimizers
+from repro.keras.optimizer_defaults import defaults
 
 _KERAS_NAMES = {"eps": "epsilon", "alpha": "rho"}
 _SPEED_ONLY = {"params", "foreach", "fused", "capturable", "differentiable"}
@@ -57,7 +58,7 @@ def left_at_torch_defaults(probe: Probe) -> dict[str, float]:
 
 def _settings_of_keras_optimizer(probe: Probe, given: optimizers.Optimizer) -> dict[str, Any]:
     """A value is written out unless it is the default both in the optimiser's release and in the stated one."""
-    own = optimizers.defaults(given.name, given.keras.family)
+    own = defaults(given.name, given.keras.family)
     stated = _keras_defaults(probe, given.name)
     return {
         setting: value
@@ -108,6 +109,6 @@ def _keras_defaults(probe: Probe, name: str) -> dict[str, Any]:
     if not probe.keras:
         return {}
     try:
-        return optimizers.defaults(name, probe.keras.family)
+        return defaults(name, probe.keras.family)
     except ReproError:
         return {}

@@ -76,7 +76,7 @@ def find(target: str | Path) -> list[Path]:
         return files
     if os.path.isfile(path):  # noqa: PTH113
         if path.suffix.lower() != ".py":
-            raise ReproError(f"{path} is not a Python file. For a notebook or a log, start with `repro import`.")
+            raise ReproError(f"{path} is not a Python file. For a notebook, start with `repro port` or `repro import`.")
         return [path.resolve()]
     if path.suffix or len(path.parts) > 1:
         raise ReproError(f"There is no file or folder {path}. Check the path.")

@@ -1,7 +1,6 @@
 """What a run is held against: the numbers that a source printed, their spread over seeds, and thresholds."""
 
 import math
-import re
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -111,11 +110,6 @@ class References(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
             spread_path(module), Spread, f"Restore it, or delete it and use {option('save_spread', True)}."
         )
         return structs.replace(found, spread=spread)
-
-    def first_fit_of(self, file_name: str) -> int | None:
-        """Which fit of that file the numbers start with, if `repro import` took them from it."""
-        imported = re.match(rf"{re.escape(file_name)}, fit (\d+)", self.source)
-        return int(imported[1]) if imported else None
 
     def without(self, *metrics: str) -> Self:
         """Leave out metrics that the port does not compute, with their `val_` and `test_` forms.

@@ -11,6 +11,7 @@ from torch import nn, optim
 from repro.errors import ReproError, unknown
 from repro.keras import updates
 from repro.keras.base_optimizer import BaseOptimizer, Common
+from repro.keras.optimizer_defaults import defaults_of_release
 from repro.keras.releases import Family, Quirk
 from repro.keras.schedules import nominal_rate
 
@@ -37,43 +38,9 @@ _FIXED: dict[str, dict[str, Any]] = {
 }
 
 
-def defaults(name: str, family: Family) -> dict[str, Any]:
-    """Every argument that this optimiser takes in this family of releases, with its default."""
-    adam = {"lr": 0.001, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7}
-    own: dict[str, dict[str, Any]] = {
-        "sgd": {"lr": 0.01, "momentum": 0.0, "nesterov": False},
-        "adam": adam | {"amsgrad": False},
-        "adamax": dict(adam),
-        "nadam": dict(adam),
-        "rmsprop": {"lr": 0.001, "rho": 0.9, "epsilon": 1e-7},
-        "adadelta": {"lr": 0.001, "rho": 0.95, "epsilon": 1e-7},
-        "adagrad": {"lr": 0.001, "epsilon": 1e-7},
-    }
-    common: dict[str, Any] = {"clipnorm": None, "clipvalue": None}
-    if family is Family.KERAS_2_1:
-        for optimizer, rate in {"adamax": 0.002, "nadam": 0.002, "adadelta": 1.0, "adagrad": 0.01}.items():
-            own[optimizer]["lr"] = rate
-    else:
-        common["global_clipnorm"] = None
-        own["rmsprop"] |= {"momentum": 0.0, "centered": False}
-        own["adagrad"]["initial_accumulator_value"] = 0.1
-    if family.has_new_optimizers:
-        common["weight_decay"] = None
-        own["adamw"] = own["adam"] | {"weight_decay": 0.004}
-    elif name == "nadam":
-        common["schedule_decay"] = 0.004
-    else:
-        common["decay"] = 0.0
-    if name not in own:
-        raise unknown(f"optimiser of Keras {family}", name, own)
-    return common | own[name]
-
-
 def configured(keras: "Keras", name: str, given: Mapping[str, Any]) -> "Optimizer":
     """The release's defaults, with the given settings in their place."""
-    known = defaults(name, keras.family)
-    if "epsilon" in known and keras.has(Quirk.EPSILON_IS_SMALLER):
-        known["epsilon"] = 1e-8
+    known = defaults_of_release(name, keras.release)
     settings = dict(given)
     if "learning_rate" in settings:
         settings["lr"] = settings.pop("learning_rate")

@@ -19,6 +19,7 @@ LONGEST_COMMENT = 300
 # A module may use these without asking. Those that it does not use are removed when it is formatted.
 IMPORTS = (
     "import math",
+    "from dataclasses import replace",
     "from functools import partial",
     "from pathlib import Path",
     "from typing import Any",

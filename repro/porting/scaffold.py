@@ -1,16 +1,16 @@
 """Write a fit's references, and an experiment module for the user to fill in."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro.errors import ReproError
-from repro.experiment.references import References, references_path, spread_path
+from repro.experiment.references import References, references_path
 from repro.files import write_json, writing
 from repro.keras.metric_names import split_name
 from repro.measurements import Layer
+from repro.porting.destination import require_free
 from repro.sources.printed.printout import PrintedFit, Printout, Settings, Split
 from repro.sources.printed.references import references_of, tested_split
 
@@ -69,11 +69,7 @@ class Port:
 
 def write_port(printout: Printout, number: int | None, module: Path) -> Port:
     number = _chosen_fit(printout, number)
-    if module.suffix != ".py":
-        raise ReproError(f"--to names a Python module, such as mine.py, not {module}.")
-    for path in (module, references_path(module), spread_path(module)):
-        if os.path.lexists(path):
-            raise ReproError(f"{path} exists, and nothing is overwritten. Choose another name with --to.")
+    require_free(module)
     numbers = _chain(printout, number)
     fits = [printout.fits[number - 1] for number in numbers]
     references = references_of(printout, *numbers)
@@ -101,7 +97,7 @@ def _chain(printout: Printout, number: int) -> list[int]:
     while True:
         number = numbers[0]
         fit = printout.fits[number - 1]
-        if not fit.metrics or not _last_epoch(fit):
+        if not fit.metrics or not fit.last_epoch:
             raise ReproError(f"Fit {number} has no metric whose epoch is known. Choose another, or use the whole log.")
         if not fit.continues:
             return numbers
@@ -112,11 +108,6 @@ def _chain(printout: Printout, number: int) -> list[int]:
         if not printout.fits[earlier - 1].ends_on_last_row:
             raise ReproError(f"Fit {number} continues fit {earlier}, which was interrupted or cut off. {_REMEDY}")
         numbers.insert(0, earlier)
-
-
-def _last_epoch(fit: PrintedFit) -> int:
-    offset = 1 if fit.rows[0].position == 0 else 0  # steps count from 0
-    return max((row.position + offset for row in fit.rows if row.position is not None), default=0)
 
 
 def _module(fits: list[PrintedFit], references: References) -> str:
@@ -175,7 +166,7 @@ def _settings(fit: PrintedFit) -> Settings:
         settings.pop("validation_split", None)
     if fit.stopped_early:
         settings.setdefault("callbacks", None)
-    settings["epochs"] = str(fit.planned if fit.stopped_early else _last_epoch(fit))
+    settings["epochs"] = str(fit.planned if fit.stopped_early else fit.last_epoch)
     if fit.continues and fit.continues.initial_epoch:
         settings["initial_epoch"] = str(fit.continues.initial_epoch)
     return settings

@@ -3,7 +3,7 @@
 import io
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -48,15 +48,21 @@ def conditions_of(experiment: Experiment, number: int, overrides: Conditions) ->
 
 
 def load_all_data(experiment: Experiment, device: torch.device) -> list[Splits]:
-    """For each fit. Fits that have the same data share it."""
+    """For each fit."""
+    return list(map(data_loader(device), experiment.fits))
+
+
+def data_loader(device: torch.device) -> Callable[[Fit], Splits]:
+    """Fits that have the same data share it."""
     loaded: dict[tuple[int, int, float], Splits] = {}
-    data = []
-    for fit in experiment.fits:
+
+    def load(fit: Fit) -> Splits:
         key = id(fit.data), id(fit.sample_weight), fit.validation_split
         if key not in loaded:
             loaded[key] = load_data(fit, device)
-        data.append(loaded[key])
-    return data
+        return loaded[key]
+
+    return load
 
 
 class SeedTrainer:

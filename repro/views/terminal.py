@@ -18,9 +18,10 @@ WIDTH = 80
 MOST_STEPS_SHOWN = 21
 WIDEST_UNWRAPPED_VALUES = 57
 _STYLES = {
-    **dict.fromkeys(["reproduced", "ok", "same"], "green"),
+    **dict.fromkeys(["reproduced", "ok", "same", "matches"], "green"),
     **dict.fromkeys(["differs", "failed", "MISS", "moved"], "bold red"),
     **dict.fromkeys(["inconclusive", "absent", "unsure", "unknown", "unchecked"], "yellow"),
+    **dict.fromkeys(["gap", "gaps", "incomplete", "partial"], "yellow"),
     "skipped": "dim",
 }
 

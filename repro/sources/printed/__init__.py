@@ -21,10 +21,14 @@ from repro.sources.printed.values import Event, whole_number
 
 def read_printout(path: Path, columns: str | None = None) -> Printout:
     printout = parse(path.name, read_cells(path), columns)
+    require_fits(printout, path)
+    return printout
+
+
+def require_fits(printout: Printout, path: Path) -> None:
     if not printout.fits:
         advice = " ".join(printout.warnings) or "Save the notebook after it has run, with verbose=1 or 2."
         raise ReproError(f"Found no training output in {path}. {advice}")
-    return printout
 
 
 def parse(name: str, cells: list[Cell], columns: str | None = None) -> Printout:

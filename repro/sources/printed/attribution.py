@@ -140,6 +140,7 @@ def _choose_tests(printout: Printout, first: _Reading, last: _Reading, echoes: s
         best = [pair for pair in best if pair[0].source == "keras"] or best  # a bar is never rescaled by hand
         chosen = best[0][1] if all(test == best[0][1] for _, test in best) else None
         printout.fits[number - 1].test = chosen
+        printout.fits[number - 1].test_cell = best[0][0].cell
         for evaluation, test in found:
             if test is not chosen:
                 leave_out(evaluation, Reason.REPEATED if chosen else Reason.SEVERAL, number)

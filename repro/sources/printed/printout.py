@@ -145,6 +145,7 @@ class PrintedFit:
     arguments: Arguments = Arguments()
     continues: Continuation | None = None
     test: Test | None = None
+    test_cell: int = 0
     summary: Summary | None = None
 
     @property
@@ -154,6 +155,16 @@ class PrintedFit:
         if last is None or last < (self.last_started or 0):
             return False
         return self.planned in (None, last) or self.stopped_early
+
+    @property
+    def counts_from_zero(self) -> bool:
+        return self.rows[0].position == 0
+
+    @property
+    def last_epoch(self) -> int:
+        """The last that it printed, counted from 1. It is 0 if no row's place is known."""
+        offset = 1 if self.counts_from_zero else 0
+        return max((row.position + offset for row in self.rows if row.position is not None), default=0)
 
     @property
     def quantities(self) -> list[str]:

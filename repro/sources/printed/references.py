@@ -1,7 +1,8 @@
 """Printed fits, with their summaries and evaluations, as references."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 from msgspec import structs
@@ -17,28 +18,41 @@ _NOT_LAYERS = re.compile(r"ZeroPad|Normalization$|TextVec|InputLayer")
 def references_of(printout: Printout, *numbers: int) -> References:
     """The references of a chain of fits, which count from 1 whatever their numbers in the source."""
     fits = [printout.fits[number - 1] for number in numbers]
-    first = fits[0]
-    from_zero = first.rows[0].position == 0
     split = tested_split(fits)
+    for index, fit in enumerate(fits):
+        # A port goes on from the weights that it tested, which the source did not if they were a checkpoint's.
+        if fit.test and (fit.test.split is not split or (fit.test.checkpoint and index < len(fits) - 1)):
+            fits[index] = replace(fit, test=None)
+    return references_from(fits, f"{printout.name}, fit {' and '.join(map(str, numbers))}", printout.keras)
+
+
+def references_from(fits: Sequence[PrintedFit | None], source: str, release: str | None) -> References:
+    """`fits` has one for each fit of a port, or None where that printed nothing."""
+    printed = {place: fit for place, fit in enumerate(fits, 1) if fit}
     figures: list[Figure] = []
     facts: list[Fact] = []
-    for place, fit in enumerate(fits, 1):
-        own = list(_epoch_figures(fit, offset=1 if from_zero else 0))
-        # A port goes on from the weights that it tested, which the source did not if they were a checkpoint's.
-        if fit.test and fit.test.split is split and (fit is fits[-1] or not fit.test.checkpoint):
+    for place, fit in printed.items():
+        own = list(_epoch_figures(fit))
+        if fit.test:
             own += [_figure(f"test_{metric}", text, None, fit.test.bar) for metric, text in fit.test.figures.items()]
         figures += [structs.replace(figure, fit=place) for figure in own]
         if fit.summary and fit.summary.count("total"):
             facts += [structs.replace(fact, fit=place) for fact in _facts(fit.summary)]
-    return References(
-        source=f"{printout.name}, fit {' and '.join(map(str, numbers))}",
-        keras=printout.keras if first.style == "keras" else None,
-        counter="step" if from_zero else "epoch",
+    references = References(
+        source=source,
+        keras=release if any(fit.style == "keras" for fit in printed.values()) else None,
+        counter="step" if printed and all(fit.counts_from_zero for fit in printed.values()) else "epoch",
+        figures=figures,
+        facts=facts,
+    )
+    first = fits[0]
+    if first is None:
+        return references
+    return structs.replace(
+        references,
         steps_per_epoch=first.steps,
         train_samples=first.samples,
         stopped_early=first.stopped_early,
-        figures=figures,
-        facts=facts,
         layers=_layers(first.summary) if first.summary and first.summary.count("total") else [],
     )
 
@@ -51,7 +65,8 @@ def tested_split(fits: list[PrintedFit]) -> Split | None:
     return Split.VALIDATION if splits else None
 
 
-def _epoch_figures(fit: PrintedFit, offset: int) -> Iterator[Figure]:
+def _epoch_figures(fit: PrintedFit) -> Iterator[Figure]:
+    offset = 1 if fit.counts_from_zero else 0
     for row in fit.rows:
         if row.position is None or row.position + offset == 0:
             continue

@@ -17,8 +17,9 @@ def doubts_about(source: Source, fits: list[RecordedFit]) -> list[str]:
     for fit in fits:
         if fit.printed is not None:
             printed = source.printed[fit.printed - 1]
-            doubts += _about_order(source, printed.cell)
-            if fit.continues is None:
+            if not source.log:
+                doubts += _about_order(source, printed.cell)
+            if not source.log and fit.continues is None:
                 doubts += _about_gaps(source, printed.cell)
             doubts += _about_settings(fit, printed)
     return list(dict.fromkeys(doubts))

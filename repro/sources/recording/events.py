@@ -1,18 +1,25 @@
 """Put a recording together from what the other process reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import msgspec
+from msgspec.structs import replace
 
 from repro.errors import ReproError, option
 from repro.sources.recording.blueprint import Blueprint
 from repro.sources.recording.doubts import doubts_about
 from repro.sources.recording.format import RecordedFit, Recording
+from repro.sources.recording.pairing import Audible, Pairing, pair_up
 from repro.sources.recording.process import Event
 from repro.sources.recording.source import Source
 
 MOST_SKIPPED = 20
+
+
+class NoKerasError(ReproError):
+    """The other process lacks Keras, whatever the source is."""
 
 
 @dataclass
@@ -25,10 +32,13 @@ class Call:
     parents: list[int] = field(default_factory=list)  # the calls whose weights it goes on from
     fit: RecordedFit | None = None
     problem: str | None = None
+    audible: Audible | None = None
 
 
 class Events:
-    def __init__(self, source: Source, wanted: range, progress: Callable[[str], None]) -> None:
+    def __init__(self, source: Source, wanted: Sequence[int], progress: Callable[[str], None], for_port: bool) -> None:
+        """`wanted` is in rising order. A fit that no port can stand for is left out if it is `for_port`."""
+        self._for_port = for_port
         self._source = source
         self._wanted = wanted
         self._progress = progress
@@ -74,18 +84,31 @@ class Events:
         chains = [self._chain(call) for call in self._calls if call.number and call.number in self._wanted]
         return any(call.fit is None and call.problem is None for chain in chains for call in chain)
 
+    def has_only_unnumbered_calls(self) -> bool:
+        return bool(self._calls) and not any(call.number for call in self._calls)
+
+    def pairing(self) -> Pairing:
+        """Of the cells whose calls are all known."""
+        calls = [call.audible for call in self._calls if call.audible]
+        printed = self._source.printed
+        cells = {fit.cell for number, fit in enumerate(printed, 1) if number in self._wanted}
+        cells -= {printed[number - 1].cell for number in self._lost if printed}
+        if self._early_end and calls:
+            cells.discard(calls[-1].cell)
+        return pair_up(self._source, calls, cells)
+
     def recording(self, needs_first: bool) -> Recording:
         numbered = {call.number: call for call in self._calls if call.number is not None}
-        last = len(self._source.printed) or max([self._wanted.start, *numbered, *self._lost])
-        numbers = range(self._wanted.start, min(self._wanted.stop, last + 1))
+        first = self._wanted[0]
+        last = len(self._source.printed) or max([first, *numbered, *self._lost])
+        numbers = list(takewhile(lambda number: number <= last, self._wanted))
         problems = {number: problem for number in numbers if (problem := self._problem(number, numbered.get(number)))}
-        if numbers.start in problems and (needs_first or len(problems) == len(numbers)):
-            raise ReproError(f"Cannot record fit {numbers.start} of {self._source.path}: {problems[numbers.start]}.")
+        if first in problems and (needs_first or len(problems) == len(numbers)):
+            raise ReproError(f"Cannot record fit {first} of {self._source.path}: {problems[first]}.")
 
         chains = [self._chain(numbered[number]) for number in numbers if number not in problems]
-        indices = self._recorded = sorted({call.index for chain in chains for call in chain})
-        fits = [self._linked(self._calls[index], indices) for index in indices]
-        skipped = [f"Fit {number} is not recorded: {problem}." for number, problem in problems.items()]
+        fits = self._linked(sorted({call.index for chain in chains for call in chain}))
+        skipped = []
         if self._early_end and not problems:
             skipped.append(f"The source did not run to its end: {self._early_end}.")
         return Recording(
@@ -94,7 +117,8 @@ class Events:
             behaves_as=self._started["behaves_as"],
             printed_by=self._source.printed_by,
             fits=fits,
-            doubts=doubts_about(self._source, fits),
+            doubts=doubts_about(self._source, fits) + self.pairing().doubts,
+            left_out=[f"Fit {number} is left out: {problem}." for number, problem in problems.items()],
             skipped=skipped + list(dict.fromkeys(self._skipped))[:MOST_SKIPPED],
         )
 
@@ -110,34 +134,66 @@ class Events:
                 indices.update(earlier.parents)
         return [self._calls[index] for index in sorted(indices, reverse=True)]
 
-    def _linked(self, call: Call, indices: list[int]) -> RecordedFit:
-        assert call.fit
-        continues = indices.index(call.parents[-1]) if call.parents else None
-        return msgspec.structs.replace(call.fit, continues=continues, reloads_checkpoint=call.index in self._reloaded)
+    def _linked(self, indices: list[int]) -> list[RecordedFit]:
+        """Training changes the weights in place, so a fit that is continued twice is listed again, without its log."""
+        fits: list[RecordedFit] = []
+        open_ends: dict[int, int] = {}  # the place of each call that nothing continues yet
+        self._recorded = []
+
+        def add(call: Call, is_repeat: bool) -> None:
+            assert call.fit
+            continues = None
+            if call.parents:
+                if call.parents[-1] not in open_ends:
+                    add(self._calls[call.parents[-1]], is_repeat=True)
+                continues = open_ends.pop(call.parents[-1])
+            open_ends[call.index] = len(fits)
+            printed = None if is_repeat else call.fit.printed
+            reloads = call.index in self._reloaded
+            fits.append(replace(call.fit, printed=printed, continues=continues, reloads_checkpoint=reloads))
+            self._recorded.append(call.index)
+
+        for index in indices:
+            add(self._calls[index], is_repeat=False)
+        return fits
 
     def _problem(self, number: int, call: Call | None) -> str | None:
         if call is None:
             return self._lost.get(number) or self._early_end or self._why_never_called(number)
         for link in self._chain(call):
-            if link.fit is None:
-                problem = link.problem or "it was not reached again"
-                if link is call:
-                    return f"in {call.place}, {problem}"
+            problem = self._own_problem(link)
+            if problem and link is call:
+                return f"in {call.place}, {problem}"
+            if problem:
                 return f"it continues the fit in {link.place}, where {problem}"
+        return None
+
+    def _own_problem(self, call: Call) -> str | None:
+        if call.fit is None:
+            return call.problem or "it was not reached again"
+        if not self._for_port:
+            return None
+        if call.fit.epochs <= call.fit.initial_epoch:
+            return "it trains for no epoch"
+        if call.parents and len(self._chain(self._calls[call.parents[-1]])) < len(self._chain(call)) - 1:
+            return "its model joins parts that separate fits have trained, and a port's fit continues only one"
         return None
 
     def _why_never_called(self, number: int) -> str:
         hint = f". Before that, {self._skipped[0]}" if self._skipped else ""
         if self._source.printed:
-            cell = self._source.printed[number - 1].cell + 1
-            return f"no call of Keras's `fit` in cell {cell} can have printed its log{hint}"
+            printed = self._source.printed[number - 1]
+            place = "the source" if self._source.log else f"cell {printed.cell + 1}"
+            if printed.style == "loop":
+                return f"its log is of a training loop in {place} that does not use Keras's `fit`"
+            return f"no call of Keras's `fit` in {place} can have printed its log{hint}"
         if self._calls:
             return f"the source calls `fit` only {len(self._calls)} time(s){hint}"
         return f"the source never calls Keras's `fit`{hint}"
 
 
-def _no_keras(error: str) -> ReproError:
-    return ReproError(
+def _no_keras(error: str) -> NoKerasError:
+    return NoKerasError(
         f"Cannot start Keras ({error}). Install repro with its extra, as in `pip install '.[keras]'`, "
         f"or name a Python that has it with {option('python')}."
     )

@@ -120,12 +120,29 @@ class RecordedSplit(Struct, frozen=True, omit_defaults=True):
     rows_in_training: int = 0  # how many of the rows that were read are training rows too
 
 
+class Rehearsal(Struct, frozen=True):
+    """What the source's own callbacks do in the made-up fits of `in_keras/scripted.py`."""
+
+    names: list[str]  # of the metrics, as the source spells them
+    levels: list[float]
+    steps: int  # in an epoch; 1 if no callback acts on batches
+    rate: float  # at the start
+    taken: list[int]  # how many steps each of the fits took
+    rates: Array  # in each epoch of each
+
+    @property
+    def sets_rate(self) -> bool:
+        return bool((self.rates.values != np.float32(self.rate)).any())
+
+
 class RecordedFit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One call of `fit`."""
 
     place: str  # such as "cell 12" or "line 40"
     printed: int | None = None  # its number as `repro import` counts, if it printed a log
+    call: int | None = None  # its number among all calls of `fit`
     continues: int | None = None  # the index of the recorded fit whose weights it goes on from
+    starts_from_checkpoint: bool = False  # and not from that fit's last weights
     keeps_optimizer: bool = False
 
     epochs: int
@@ -136,6 +153,7 @@ class RecordedFit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     shuffles: bool | None  # None if that cannot be told, as of a generator
     class_weight: dict[int, float] | None = None
     callbacks: list[Component] = []  # without those that only write or print
+    rehearsal: Rehearsal | None = None  # if the custom ones need nothing but metrics and the rate
     epoch_rates: list[float] = []  # what a LearningRateScheduler sets for each epoch
     reloads_checkpoint: bool = False  # the source later loads what its ModelCheckpoint wrote
 
@@ -160,6 +178,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     printed_by: str | None = None  # the release that the source's saved output points to
     fits: list[RecordedFit]
     doubts: list[str] = []  # why the saved output may not be of this code, such as cells that ran out of order
+    left_out: list[str] = []  # the wanted fits that could not be recorded, each with the reason
     skipped: list[str] = []  # the statements that failed and that no fit depends on, each with its cell and error
 
 

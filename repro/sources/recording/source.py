@@ -2,13 +2,13 @@
 
 import re
 import tokenize
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from repro.errors import ReproError
 from repro.keras.releases import Family, family_of, lies_within
-from repro.sources.printed import parse
+from repro.sources.printed import parse, require_fits
 from repro.sources.printed.document import Cell, read_cells
 from repro.sources.printed.printout import PrintedFit
 
@@ -30,6 +30,18 @@ class Source:
     printed: list[PrintedFit]
     printed_by: str | None
     named_release: str | None  # the port's
+    log: Path | None = None  # the file that holds its output, if the source itself does not
+
+    def without_logs(self) -> Self:
+        """Its fits are then numbered by their calls."""
+        return replace(self, printed=[])
+
+    def cell_of(self, fit: PrintedFit) -> int | None:
+        """None if any cell may have printed it."""
+        return None if self.log and not self.is_script else fit.cell
+
+    def title_of(self, cell: int) -> str:
+        return "The script" if self.is_script else f"Cell {cell + 1}"
 
     @property
     def written_for(self) -> str | None:
@@ -48,17 +60,32 @@ class Source:
         return [
             {
                 "number": number,
-                "cell": fit.cell,
+                "cell": self.cell_of(fit),
                 "is_from_keras": fit.style == "keras",
                 "epochs": len(fit.rows),
-                "series": {name: [float(text) for text in texts] for name, texts in fit.series.items()},
+                "series": {
+                    name: [float(text.removesuffix("%")) for text in texts] for name, texts in fit.series.items()
+                },
             }
             for number, fit in enumerate(self.printed, 1)
         ]
 
 
-def read_source(path: Path, release: str | None = None) -> Source:
-    """`release` replaces the guess of which one the source was written for, unless the source rules it out."""
+def read_source(path: Path, release: str | None = None, log: Path | None = None) -> Source:
+    """`release` replaces the guess of which one the source was written for, unless the source rules it out.
+
+    `log` holds what the source printed, and takes the place of any output that is saved in it.
+    """
+    source = _read(path, release)
+    if log is None:
+        return source
+    code = "\n".join(cell.code for cell in source.cells)
+    printout = parse(log.name, [Cell(code, "".join(cell.output for cell in read_cells(log)))])
+    require_fits(printout, log)
+    return replace(source, printed=printout.fits, printed_by=printout.keras, log=log)
+
+
+def _read(path: Path, release: str | None) -> Source:
     cells = read_cells(path)
     if any(cell.code for cell in cells):
         printout = parse(path.name, cells)

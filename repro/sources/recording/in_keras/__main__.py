@@ -30,7 +30,8 @@ def main() -> None:
         notebook.close_windows()
 
     runner = Runner(job, mirror.source, report, after_statement)
-    runner.run(Fits(library, job, runner, mirror, report).note_failure)
+    fits = Fits(library, job, runner, mirror, report)
+    runner.run(fits.note_failure, fits.before_cell)
     report.send("finished")
 
 

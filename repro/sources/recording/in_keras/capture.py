@@ -12,7 +12,7 @@ from .graphs import GraphTaps
 from .layers import Leaf, leaves_of
 from .library import Library, arguments_of, flattened, wrap
 from .noise import Noise
-from .optimizers import Optimizers, rate_in
+from .optimizers import Optimizers
 from .probes import NDArray
 from .report import Document, Refusal, config_of, stored
 from .steps import FirstBatch, Trial, first_batch_eagerly
@@ -82,8 +82,6 @@ class Capture:
 
         epochs = range(int(call.get("initial_epoch", 0)), int(call.get("epochs", 1)))
         optimizer = self._optimizers.describe(model.optimizer, len(epochs) * (train.steps or 0))
-        rate = rate_in(optimizer["config"])
-        callbacks = flattened(call.get("callbacks"))
         return {
             "is_random_in_evaluation": is_random,
             "epochs": epochs.stop,
@@ -93,8 +91,6 @@ class Capture:
             "validation_steps": int(call["validation_steps"]) if call.get("validation_steps") else None,
             "shuffles": train.shuffles,
             "class_weight": _class_weight(call),
-            "callbacks": components.describe_callbacks(callbacks),
-            "epoch_rates": components.epoch_rates(callbacks, rate, epochs),
             "losses": components.describe_losses(model, compiled),
             "loss_weights": components.describe_loss_weights(model, compiled),
             "metrics": components.describe_metrics(model, compiled),

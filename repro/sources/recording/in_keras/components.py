@@ -5,6 +5,7 @@ from typing import Any, Dict, List, Tuple
 
 from .data import output_names
 from .library import flattened, is_from_keras
+from .own_code import stored_attributes
 from .report import Document, config_of, name_of, plain
 
 _ONLY_REPORTING = (
@@ -30,10 +31,13 @@ _CALLBACK_SETTINGS = {
     "ReduceLROnPlateau": ("monitor", "factor", "patience", "mode", "min_delta", "cooldown", "min_lr"),
     "ModelCheckpoint": ("monitor", "mode", "save_best_only", "save_weights_only"),
 }
-# A callback of the source's own steers the fit if its code has any of these names.
+_STEERING_KINDS = ("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler")
+# A callback of the source's own steers the fit if its code has any of these names, or may set an optimiser's attribute.
 _STEERING = {
     "stop_training",
-    "optimizer",
+    "_set_hyper",
+    "compile",
+    "apply_gradients",
     "set_value",
     "assign",
     "set_weights",
@@ -100,38 +104,39 @@ def _component(thing: Any, output: str) -> Document:
     return {"kind": name_of(thing), "config": config_of(thing), "is_custom": not is_from_keras(thing), "output": output}
 
 
-def describe_callbacks(callbacks: List[Any]) -> List[Document]:
-    found = []
-    for callback in callbacks:
-        kind = name_of(callback)
-        is_custom = not is_from_keras(callback) or kind == "LambdaCallback"
-        if kind in _ONLY_REPORTING or (is_custom and not _steers(callback)):
-            continue
-        settings = vars(callback)
-        names = _CALLBACK_SETTINGS.get(kind) or [
-            name for name in settings if isinstance(settings[name], (bool, int, float, str)) and name[0] != "_"
-        ]
-        config = {name: plain(settings[name]) for name in names if name in settings}
-        if kind == "ReduceLROnPlateau" and "epsilon" in settings:  # its name up to Keras 2.1.5
-            config["min_delta"] = settings["epsilon"]
-        if "min_delta" in config:
-            config["min_delta"] = abs(config["min_delta"])  # Keras 2 turns its sign for a loss
-        if kind in _CALLBACK_SETTINGS and "mode" not in config:
-            config["mode"] = "max" if settings["monitor_op"](1, 0) else "min"
-        found.append({"kind": kind, "config": config, "is_custom": is_custom})
-    return found
+def is_custom(callback: Any) -> bool:
+    return not is_from_keras(callback) or name_of(callback) == "LambdaCallback"
 
 
-def _steers(callback: Any) -> bool:
+def describe_callback(callback: Any) -> Document:
+    kind, settings = name_of(callback), vars(callback)
+    names = _CALLBACK_SETTINGS.get(kind) or [
+        name for name in settings if isinstance(settings[name], (bool, int, float, str)) and name[0] != "_"
+    ]
+    config = {name: plain(settings[name]) for name in names if name in settings}
+    if kind == "ReduceLROnPlateau" and "epsilon" in settings:  # its name up to Keras 2.1.5
+        config["min_delta"] = settings["epsilon"]
+    if "min_delta" in config:
+        config["min_delta"] = abs(config["min_delta"])  # Keras 2 turns its sign for a loss
+    if kind in _CALLBACK_SETTINGS and "mode" not in config and "monitor_op" in settings:
+        config["mode"] = "max" if settings["monitor_op"](1, 0) else "min"
+    return {"kind": kind, "config": config, "is_custom": is_custom(callback)}
+
+
+def steers(callback: Any) -> bool:
+    """Whether it may do more than write or print."""
+    if name_of(callback) in _ONLY_REPORTING:
+        return False
     kinds = type(callback).__mro__
-    if any(
-        is_from_keras(kind) and kind.__name__ in ("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler")
-        for kind in kinds
-    ):
+    if not is_custom(callback) or any(is_from_keras(kind) and kind.__name__ in _STEERING_KINDS for kind in kinds):
         return True
     owners = [callback, *(kind for kind in kinds if not is_from_keras(kind))]
-    functions = [value for owner in owners for value in vars(owner).values() if inspect.isfunction(value)]
-    return any(_STEERING.intersection(function.__code__.co_names) for function in functions)
+    codes = [value.__code__ for owner in owners for value in vars(owner).values() if inspect.isfunction(value)]
+    return any(
+        _STEERING.intersection(code.co_names)
+        or ("optimizer" in code.co_names and ("setattr" in code.co_names or stored_attributes(code)))
+        for code in codes
+    )
 
 
 def epoch_rates(callbacks: List[Any], rate: Any, epochs: range) -> List[float]:

@@ -13,9 +13,9 @@ from .layers import all_layers
 from .library import Library, arguments_of, flattened, wrap
 from .mirror import Mirror
 from .network import Networks
-from .optimizers import set_rate
 from .report import Document, Report, described
 from .runner import Runner
+from .steering import Steerings
 from .untrained import Untrained
 
 _OLD_ARGUMENTS = {"generator": "x", "nb_epoch": "epochs"}
@@ -29,26 +29,32 @@ class Fits:
         self._report = report
         self._capture = Capture(library)
         self._untrained = Untrained(library, runner, mirror, report, self._capture.origins)
+        self._steerings = Steerings(library, job)
         if job.blueprints:
             self._networks = Networks(library, job, runner, self._capture.origins)
             self._feedings = Feedings(library, job, runner, report)
         self._unpaired = list(job.logs)
         self._optimizers: List[Any] = []  # of each call so far
-        self._numbered = 0  # how many calls have a number, in a source without logs
+        self._calls = 0  # so far, with those that a failure has prevented
         self._has_all = False
+        self._waits_for_reload = False
         for name in ("fit", "fit_generator"):
             wrap(library.keras.Model, name, self._fit)
 
+    def before_cell(self) -> None:
+        if self._is_past_last_cell() and not self._waits_for_reload:
+            self._finish()
+
     def note_failure(self, cause: str, is_one_fit: bool) -> None:
         """A statement failed before the fit that it holds. If it may hold several, later calls cannot be counted."""
+        self._calls += 1
         if self._job.logs:
-            in_cell = [log for log in self._unpaired if log.cell == self._runner.cell]
+            in_cell = self._logs_of_cell()
             lost = in_cell[:1] if is_one_fit else in_cell
             self._unpaired = [log for log in self._unpaired if log not in lost]
             numbers = [log.number for log in lost]
         else:
-            self._numbered += 1
-            numbers = [self._numbered] if is_one_fit else [self._numbered, max(self._numbered, self._job.first)]
+            numbers = [self._calls] if is_one_fit else [self._calls, max(self._calls, self._job.first)]
             self._has_all = self._has_all or not is_one_fit
         self._report.send("lost", numbers=numbers, cause=cause)
         self._finish_after(numbers, waits_for_reload=False)
@@ -56,22 +62,24 @@ class Fits:
     def _fit(self, real: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if self._untrained.is_allowed:  # this is the recording's own call
             return real(model, *args, **kwargs)
-        if self._has_all:
+        if self._is_past_last_cell() or (self._has_all and not self._job.logs):
             self._finish()
         given = arguments_of(real, (model, *args), kwargs)
         call = {_OLD_ARGUMENTS.get(name, name): value for name, value in given.items()}
-        log = self._log_for(call)
+        index = len(self._optimizers)
+        self._calls += 1
+        log = None if index in self._job.calls_without_log else self._log_for(call)
         number = log.number if log else None
         if not self._job.logs:
-            self._numbered += 1
-            number = self._numbered
-        index = len(self._optimizers)
+            number = self._calls
         self._optimizers.append(getattr(model, "optimizer", None))
         event: Document = {"index": index, "number": number, "place": self._runner.place}
+        if call.get("verbose", 1):
+            event["audible"] = [index, self._runner.cell, int(call.get("epochs", 1))]
 
         with self._untrained.allowed():
             try:
-                event["fit"] = self._record(model, call, event)
+                event["fit"] = self._record(model, call, log, event)
             except Exception as error:
                 traceback.print_exc()
                 event["problem"] = described(error)
@@ -86,20 +94,21 @@ class Fits:
     def _log_for(self, call: Dict[str, Any]) -> Optional[Log]:
         """The next log of this cell, if this call can have printed it."""
         prints = bool(call.get("verbose", 1))
-        for log in self._unpaired:
-            if log.cell != self._runner.cell:
-                continue
+        for log in self._logs_of_cell():
             if log.is_from_keras == prints and (prints or call.get("callbacks")):
                 self._unpaired.remove(log)
                 return log
         return None
 
-    def _record(self, model: Any, call: Dict[str, Any], event: Document) -> Optional[Document]:
+    def _logs_of_cell(self) -> List[Log]:
+        return [log for log in self._unpaired if log.cell in (None, self._runner.cell)]
+
+    def _record(self, model: Any, call: Dict[str, Any], log: Optional[Log], event: Document) -> Optional[Document]:
         """The fit, unless it is not needed. Adds to the event the calls whose weights it goes on from."""
         self._runner.check_inputs_of_fit([*all_layers(model), getattr(model, "optimizer", None)])
         number = event["number"]
-        is_wanted = number is not None and number >= self._job.first
-        if not is_wanted and not self._job.records_earlier_fits:
+        is_wanted = number is not None and number >= self._job.first and number not in self._job.passed_over
+        if self._has_all or not (is_wanted or self._job.records_earlier_fits):
             if not model.built:
                 self._capture.build(model, data.read_splits(self._library, model, call)[0])
             event["parents"] = self._untrained.fits_of(model)
@@ -109,28 +118,35 @@ class Fits:
         self._capture.build(model, train)
         parents = event["parents"] = self._untrained.fits_of(model)
         fit = self._capture.record(model, call, train, validation, self._untrained.variables)
+        fit.update(
+            place=self._runner.place,
+            printed=number if self._job.logs else None,
+            call=self._calls,
+            starts_from_checkpoint=self._untrained.holds_checkpoint(model),
+            keeps_optimizer=bool(parents) and self._optimizers[parents[-1]] is model.optimizer,
+            data_is_drawn=self._runner.has_drawn,
+        )
+        is_reused = any(optimizer is model.optimizer for optimizer in self._optimizers[:-1])
+        steering = self._steerings.describe(model, call, log, fit, is_reused)
         if self._job.blueprints:
             index = event["index"]
             network = self._networks.describe(model, self._capture.arguments_of_compile(model), train)
             self._report.send("blueprint", index=index, part="network", value=network)
-            self._report.send("blueprint", index=index, part="steering", value={})
+            self._report.send("blueprint", index=index, part="steering", value=steering)
             self._feedings.note_fit(index, model, call, train, validation)
-        if fit["epoch_rates"]:  # a later fit with this optimiser starts from there
-            set_rate(self._library, model.optimizer, fit["epoch_rates"][-1])
-        fit.update(
-            place=self._runner.place,
-            printed=number if self._job.logs else None,
-            keeps_optimizer=bool(parents) and self._optimizers[parents[-1]] is model.optimizer,
-            data_is_drawn=self._runner.has_drawn,
-        )
         return fit
 
     def _finish_after(self, numbers: List[int], waits_for_reload: bool) -> None:
-        """Stop once the last wanted fit is settled, or else at the next fit if the source may load a checkpoint."""
+        """Stop after the last wanted fit or its cell, or else at the next fit if the source may load a checkpoint."""
+        if not self._has_all:
+            self._waits_for_reload = waits_for_reload
         if any(number >= self._job.last for number in numbers):
             self._has_all = True
-        if self._has_all and not waits_for_reload:
+        if self._has_all and not self._job.logs and not waits_for_reload:
             self._finish()
+
+    def _is_past_last_cell(self) -> bool:
+        return self._job.last_cell is not None and self._runner.cell > self._job.last_cell
 
     def _finish(self) -> None:
         self._report.send("finished")

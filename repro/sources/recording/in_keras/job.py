@@ -9,7 +9,7 @@ class Log(NamedTuple):
     """What one fit printed."""
 
     number: int
-    cell: int
+    cell: Optional[int]  # None if any may have printed it
     is_from_keras: bool  # or else the source's own code printed it
     epochs: int  # how many it ran
     series: Dict[str, List[float]]
@@ -28,6 +28,9 @@ class Job(NamedTuple):
     imports_keras: bool  # and not only `tensorflow.keras`
     first: int  # the number of the first fit that is wanted
     last: int
+    passed_over: List[int]  # numbers between those two that are not wanted
+    last_cell: Optional[int]  # in a source with logs, the last one that has to run
+    calls_without_log: List[int]  # the indices of those that print one, which the source has not kept
     records_earlier_fits: bool  # because a wanted one may continue them
     blueprints: Optional[str]  # a folder for their files, if a port is to be written
 

@@ -70,7 +70,7 @@ _KINDS = ("SGD", "RMSprop", "Adam", "AdamW", "Adamax", "Nadam", "Adadelta", "Ada
 def renewed(optimizer: Any) -> Any:
     """An optimiser with the same settings that has taken no step."""
     config = _as_arguments(optimizer, optimizer.get_config())
-    schedule = _schedule(optimizer)
+    schedule = schedule_of(optimizer)
     if schedule is not None:
         config["learning_rate"] = schedule  # one of the source's own may not come back from its config
     fresh = type(optimizer).from_config(config)
@@ -102,13 +102,13 @@ def set_rate(library: Library, optimizer: Any, rate: float) -> None:
         optimizer.learning_rate = rate
 
 
-def _schedule(optimizer: Any) -> Any:
+def schedule_of(optimizer: Any) -> Any:
     rate = vars(optimizer).get("_learning_rate", vars(optimizer).get("_hyper", {}).get("learning_rate"))
     return rate if callable(rate) and hasattr(rate, "get_config") else None
 
 
 def _rates(optimizer: Any, total_steps: int) -> List[Tuple[int, float]]:
-    schedule, config = _schedule(optimizer), _as_arguments(optimizer, config_of(optimizer))
+    schedule, config = schedule_of(optimizer), _as_arguments(optimizer, config_of(optimizer))
     decay = config.get("decay") or 0.0
     if schedule is None and not decay:
         return []

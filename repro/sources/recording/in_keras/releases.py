@@ -54,6 +54,9 @@ def _follow(library: Library, job: Job) -> None:
     """Make tf-keras train as an earlier release did."""
     if job.family in ("2.1", "tf-2.0"):
         _use_legacy_optimizers(library, job)
+    if "IGNORES_CLIPPING" in job.quirks:
+        for name in _OPTIMIZERS:
+            wrap(getattr(library.keras.optimizers, name), "__init__", _without_clipping)
     number = _release(str(job.release))
     if job.family == "2.1" or number.startswith("1."):
         _use_old_recurrent_defaults(library, has_hard_sigmoid=not number.startswith("2.3"))
@@ -86,11 +89,17 @@ def _with_old_defaults(name: str, epsilon: float) -> Any:
             kwargs["learning_rate"] = _OLD_RATES[name]
         if name != "SGD" and len(args) < 2 and kwargs.get("epsilon") is None:
             kwargs["epsilon"] = epsilon
+        if kwargs.get("clipnorm"):  # it was the norm of all gradients together
+            kwargs["global_clipnorm"] = kwargs.pop("clipnorm")
         if name == "Adagrad":
             kwargs.setdefault("initial_accumulator_value", 0.0)
         real(optimizer, *args, **kwargs)
 
     return construct
+
+
+def _without_clipping(real: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    real(optimizer, *args, **{name: value for name, value in kwargs.items() if name not in ("clipnorm", "clipvalue")})
 
 
 def _use_old_recurrent_defaults(library: Library, has_hard_sigmoid: bool) -> None:

@@ -57,10 +57,11 @@ class Runner:
         lines = [line for filename, line in self._running_lines() if filename == self._filename]
         return f"line {lines[0] if lines else self._line}"
 
-    def run(self, note_failure: NoteFailure) -> None:
+    def run(self, note_failure: NoteFailure, before_cell: Callable[[], None]) -> None:
         self._note_failure = note_failure
         self._become_main()
         for self.cell, text in enumerate(self._job.cells):  # noqa: B020
+            before_cell()
             self._filename = str(self._path) if self._job.is_script else f"{self._path} cell {self.cell + 1}"
             try:
                 code, tree = as_python(text)

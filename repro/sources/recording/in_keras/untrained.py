@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Untrained:
         self._report = report
         self._origins = origins
         self._files: Dict[str, Tuple[int, bool]] = {}  # the call whose weights each holds, and if as a checkpoint
+        self._from_checkpoint: Set[int] = set()  # the ids of the variables that hold a checkpoint's values
         self._metric_names: Dict[int, List[str]] = {}  # by the model's id
 
         keras = library.keras
@@ -82,7 +83,11 @@ class Untrained:
             {self.variables[id(weight)][1] for weight in self._weights(layer) if id(weight) in self.variables}
         )
 
+    def holds_checkpoint(self, model: Any) -> bool:
+        return any(id(weight) in self._from_checkpoint for weight in self._weights(model))
+
     def note_fit(self, model: Any, index: int) -> None:
+        self._from_checkpoint -= {id(weight) for weight in self._weights(model)}
         for leaf in leaves_of(self._library, model):
             if getattr(leaf.layer, "trainable", True):
                 self.variables.update((id(variable), (variable, index)) for variable in leaf.variables)
@@ -211,10 +216,12 @@ class Untrained:
         written = self._files.get(os.path.realpath(path)) if isinstance(path, (str, os.PathLike)) else None
         for weight in weights:
             self.variables.pop(id(weight), None)
+            self._from_checkpoint.discard(id(weight))
         if written:
             index, is_checkpoint = written
             self.variables.update((id(weight), (weight, index)) for weight in weights)
             if is_checkpoint:
+                self._from_checkpoint.update(map(id, weights))
                 self._report.send("reloads", index=index)
 
 

@@ -1,0 +1,97 @@
+"""What steers a fit: its callbacks, and what the source does to its optimiser. It makes the blueprint's `steering`."""
+
+from contextlib import suppress
+from typing import Any, Dict, List, Optional, Tuple
+
+from . import components
+from .formulas import formula_of
+from .job import Job, Log
+from .library import Library, flattened, is_from_keras
+from .optimizers import rate_in, schedule_of, set_rate
+from .own_code import NotPlain, OwnCode
+from .rehearsal import rehearse
+from .report import Document, config_of, name_of
+
+_MONITORING = ("EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint")
+
+
+class Steerings:
+    def __init__(self, library: Library, job: Job) -> None:
+        self._library = library
+        self._job = job
+        self._callbacks: List[Any] = []  # kept alive, so that each has an id of its own
+        self._left_at: Dict[int, Any] = {}  # the rate of each optimiser after its last recorded fit, by its id
+
+    def describe(
+        self, model: Any, call: Dict[str, Any], log: Optional[Log], fit: Document, is_reused: bool
+    ) -> Document:
+        """Also adds the callbacks to the recorded fit. `is_reused` says that the optimiser has had a fit before."""
+        given = flattened(call.get("callbacks"))
+        names = self._log_names(fit, log)
+        idle = [callback for callback in given if _is_idle(callback, names, given)]
+        callbacks = [callback for callback in given if components.steers(callback) and callback not in idle]
+        self._callbacks += callbacks
+        rate = rate_in(fit["optimizer"]["config"])
+        fit["callbacks"] = [components.describe_callback(callback) for callback in callbacks]
+        fit["epoch_rates"] = components.epoch_rates(callbacks, rate, range(fit["initial_epoch"], fit["epochs"]))
+        own = [callback for callback, found in zip(callbacks, fit["callbacks"]) if found["is_custom"]]
+        own_code, fit["rehearsal"] = _rehearsed(own, model, names, fit, rate)
+
+        optimizer = model.optimizer
+        is_set_by_hand = isinstance(rate, float) and self._left_at.get(id(optimizer), rate) != rate
+        if fit["epoch_rates"]:  # a later fit with this optimiser starts from there
+            set_rate(self._library, optimizer, fit["epoch_rates"][-1])
+        self._left_at[id(optimizer)] = rate_in(config_of(optimizer))
+        schedule = schedule_of(optimizer)
+        has_own_schedule = schedule is not None and not is_from_keras(schedule)
+        return {
+            "log_names": names,
+            "callbacks": [
+                {"identity": id(callback), "schedule": _schedule_in(callback, model), "own": own_code.get(id(callback))}
+                for callback in callbacks
+            ],
+            "idle_callbacks": [(name_of(callback), str(callback.monitor)) for callback in idle],
+            "rate_set_by_hand": rate if is_set_by_hand and fit["keeps_optimizer"] else None,
+            "reuses_optimizer": is_reused and not fit["keeps_optimizer"],
+            "has_own_optimizer": not is_from_keras(optimizer),
+            "has_own_schedule": has_own_schedule,
+            "schedule_formula": formula_of(self._library, schedule) if has_own_schedule else None,
+        }
+
+    def _log_names(self, fit: Document, log: Optional[Log]) -> List[str]:
+        """As the release that printed spelled them."""
+        if log and log.is_from_keras:
+            names = [name for name in log.series if not name.startswith("val_") and name not in ("lr", "learning_rate")]
+        elif self._job.family == "2.1" and self._job.release != "2.3":
+            names = ["acc" if name == "accuracy" else name for name in fit["steps"]["metrics"]]
+        else:
+            names = list(fit["steps"]["metrics"])
+        return names + [f"val_{name}" for name in names if fit["validation"]]
+
+
+def _is_idle(callback: Any, names: List[str], others: List[Any]) -> bool:
+    """Keras only warns of a metric that is not in the logs. A callback of the source's own may have put it there."""
+    if name_of(callback) not in _MONITORING or not getattr(callback, "save_best_only", True):
+        return False
+    is_usual = str(callback.monitor).rpartition("_")[2] in ("loss", "acc", "accuracy")
+    return callback.monitor not in names and (is_usual or not any(map(components.is_custom, others)))
+
+
+def _rehearsed(
+    callbacks: List[Any], model: Any, names: List[str], fit: Document, rate: Any
+) -> Tuple[Dict[int, Document], Optional[Document]]:
+    """The code of each callback by its id, and what they do together. Nothing, unless all are plain Python."""
+    code = OwnCode(model)
+    with suppress(Exception):  # they are not plain, or need more than the stand-in has
+        described = [code.callback(callback) for callback in callbacks]
+        if described:
+            rehearsal = rehearse(callbacks, described, code, names, fit, rate if isinstance(rate, float) else 1.0)
+            return dict(zip(map(id, callbacks), described)), rehearsal
+    return {}, None
+
+
+def _schedule_in(callback: Any, model: Any) -> Optional[Document]:
+    try:
+        return OwnCode(model).function(getattr(callback, "schedule", None))
+    except (NotPlain, ValueError):  # the latter of a variable that has no value yet
+        return None
