@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 import repro
 from repro import Keras
-from repro.keras.optimizers import NAMES, defaults
+from repro.keras.optimizer_defaults import defaults
+from repro.keras.optimizers import NAMES
 from repro.keras.releases import Family, Quirk
 
 ROWS = 48

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from repro.experiment.references import References
 from repro.porting.callbacks import Callbacks
-from repro.porting.data import write_data
+from repro.porting.data import DataCode, write_data
 from repro.porting.draft import Arguments, Draft, Section, call, comment, literal
 from repro.porting.formatting import formatted
 from repro.porting.model import ModelCode, write_model
@@ -42,16 +42,15 @@ class Written:
 
 
 def write_module(source: Source, recording: Recording, blueprints: list[Blueprint], module: Path) -> Written:
-    draft = Draft(module, _release(source, recording))
-    fits = plan_fits(source, recording, blueprints, draft.notes)
-    draft.names.update(map(_name, range(len(fits))))
+    notes: list[str] = []
+    fits = plan_fits(source, recording, blueprints, notes)
+    draft, all_data = _draft_with_data(source, fits, module, _release(source, recording))
+    draft.notes[:0] = notes
     callbacks = Callbacks(draft, fits)
     models: list[ModelCode] = []
     arguments: list[Arguments] = []
-    for fit in fits:
+    for fit, data in zip(fits, all_data, strict=True):
         recorded, blueprint = fit.recorded, fit.blueprint
-        test = fit.printed.test.split if fit.printed and fit.printed.test else None
-        data = write_data(draft, recorded, blueprint.feeding, source, test)
         earlier = None if recorded.continues is None else models[recorded.continues]
         models.append(write_model(draft, recorded, blueprint.network, earlier, data.gives_images))
         own = models[-1].arguments | data.arguments | _lengths_and_weights(fit) | callbacks.arguments_of(fit)
@@ -69,6 +68,25 @@ def write_module(source: Source, recording: Recording, blueprints: list[Blueprin
         _experiment(fits, arguments, without, names_release),
     ]
     return Written(formatted("\n\n".join(parts) + "\n"), references, references.without(*without), draft, fits)
+
+
+def _draft_with_data(source: Source, fits: list[PlannedFit], module: Path, release: str) -> tuple[Draft, list[DataCode]]:
+    """Fits that go on from each other share a model, so either all of them get images with channels first, or none."""
+    firsts: list[int] = []  # of each fit's chain
+    for index, fit in enumerate(fits):
+        firsts.append(index if fit.recorded.continues is None else firsts[fit.recorded.continues])
+
+    def write(without_images: set[int]) -> tuple[Draft, list[DataCode]]:
+        draft = Draft(module, release)
+        draft.names.update(map(_name, range(len(fits))))
+        return draft, [
+            write_data(draft, fit.recorded, fit.blueprint.feeding, source, fit.tested, first not in without_images)
+            for fit, first in zip(fits, firsts, strict=True)
+        ]
+
+    draft, data = write(set())
+    mixed = {first for first, own in zip(firsts, data, strict=True) if own.gives_images != data[first].gives_images}
+    return write(mixed) if mixed else (draft, data)
 
 
 def _release(source: Source, recording: Recording) -> str:

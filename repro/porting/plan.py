@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from repro.sources.printed.printout import PrintedFit
+from repro.sources.printed.printout import PrintedFit, Split
 from repro.sources.recording.blueprint import Blueprint
 from repro.sources.recording.format import RecordedFit, Recording
 from repro.sources.recording.source import Source
@@ -15,6 +15,11 @@ class PlannedFit:
     printed: PrintedFit | None  # with only the evaluation that the port can repeat
     epochs: int
     ends_on_checkpoint: bool
+
+    @property
+    def tested(self) -> Split | None:
+        """The data that its `test_` references are of."""
+        return self.printed.test.split if self.printed and self.printed.test else None
 
 
 def plan_fits(source: Source, recording: Recording, blueprints: list[Blueprint], notes: list[str]) -> list[PlannedFit]:
