@@ -57,7 +57,7 @@ class Runner:
         lines = [line for filename, line in self._running_lines() if filename == self._filename]
         return f"line {lines[0] if lines else self._line}"
 
-    def run(self, note_failure: NoteFailure, before_cell: Callable[[], None]) -> None:
+    def run(self, note_failure: NoteFailure, before_cell: Callable[[], None] = lambda: None) -> None:
         self._note_failure = note_failure
         self._become_main()
         for self.cell, text in enumerate(self._job.cells):  # noqa: B020
