@@ -33,7 +33,8 @@ START = """
 
     x = np.random.RandomState(0).normal(size=(60, 3)).astype("float32")
     y = (x.sum(1) > 0).astype("float32")
-    held_out = x[40:], y[40:]
+    x_test, y_test = x[40:], y[40:]
+    held_out = x_test, y_test
     x, y = x[:40], y[:40]
 
     def new(optimizer="sgd", units=4, metrics=("accuracy",)):
@@ -104,11 +105,10 @@ def many(tmp_path_factory):
         ("model.fit(x, y, epochs=2)", log(2)),
         ("for step in range(3):\n    print(f'step: {step}, loss: 0.5')", "step: 0, loss: 0.5\nstep: 1, loss: 0.4\n"),
         (
-            "new(metrics=[keras.metrics.AUC()]).fit(x, y, epochs=8)\nlast = new(metrics=[keras.metrics.AUC()])\n"
-            "last.fit(x, y, epochs=3)",
+            "new().fit(x, y, epochs=8)\nnew(metrics=[keras.metrics.AUC()]).fit(x, y, epochs=3)",
             log(3, names=("auc_7", "loss", "surprise")),
         ),
-        ("last.evaluate(*held_out)", "1/1 ━━━━━━━━━━━━━━━━━━━━ 0s 9ms/step - auc_7: 0.5000 - loss: 0.5000\n"),
+        ("model.evaluate(x_test, y_test)", "1/1 ━━━━━━━━━━━━━━━━━━━━ 0s 9ms/step - accuracy: 0.5000 - loss: 0.5000\n"),
     )
     return repro.port(source, folder / "out" / "many.py")
 
@@ -156,9 +156,14 @@ class TestManyFits:
 
     def test_metrics_get_the_ports_names_and_those_that_it_lacks_are_left_out(self, many):
         figures = catalogue.load(many.module).experiment.references.figures
-        metrics = {re.sub(r"_\d", "", figure.metric) for figure in figures if figure.fit == 9}
-        assert metrics == {"auc", "loss", "test_auc", "test_loss"}
+        metrics = {figure.metric for figure in figures if figure.fit == 9}
+        assert metrics == {"auc", "loss"}
         assert '.without("surprise")' in many.module.read_text()
+
+    def test_an_evaluation_after_the_last_fit_gives_its_own_fit_test_data(self, many):
+        experiment = catalogue.load(many.module).experiment
+        assert {figure.fit for figure in experiment.references.figures if figure.metric == "test_loss"} == {8}
+        assert len(experiment.fits[7].data().test[0]) == 20
 
     def test_the_run_measures_every_reference(self, many):
         outcome = repro.run(many.module, jobs=1, progress=False)["many"]
@@ -273,7 +278,7 @@ class TestSteering:
 
     def test_callbacks_that_changed_nothing_are_left_out(self, steered):
         text = steered.module.read_text()
-        assert "ModelCheckpoint" not in text and "ShowRate" not in text and "print" not in text
+        assert "ModelCheckpoint" not in text and "ShowRate" not in text and "print(" not in text
         assert "callbacks" not in statement_of(steered, 4)
         assert any("EarlyStopping" in note and "'val_acc'" in note for note in steered.notes)
 

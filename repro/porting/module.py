@@ -70,7 +70,9 @@ def write_module(source: Source, recording: Recording, blueprints: list[Blueprin
     return Written(formatted("\n\n".join(parts) + "\n"), references, references.without(*without), draft, fits)
 
 
-def _draft_with_data(source: Source, fits: list[PlannedFit], module: Path, release: str) -> tuple[Draft, list[DataCode]]:
+def _draft_with_data(
+    source: Source, fits: list[PlannedFit], module: Path, release: str
+) -> tuple[Draft, list[DataCode]]:
     """Fits that go on from each other share a model, so either all of them get images with channels first, or none."""
     firsts: list[int] = []  # of each fit's chain
     for index, fit in enumerate(fits):
