@@ -25,10 +25,14 @@ class _InSource:
 def compare_dropout(fit: RecordedFit, trial: Trial) -> Iterator[Compared]:
     left = list(trial.in_training.dropped)
     # Those with a known place choose first.
-    for theirs in sorted(_in_source(fit), key=lambda item: item.dropout.fingerprint is None):
+    in_source = sorted(_in_source(fit), key=lambda item: item.dropout.fingerprint is None)
+    for theirs in in_source:
         row, taken = _find(theirs, left)
         left = [ours for ours in left if ours not in taken]
         yield row
+    # A layer may drop for each gate and in each direction.
+    inside_layers = [theirs.dropout for theirs in in_source if theirs.dropout.fingerprint is None]
+    left = [ours for ours in left if not any(_has_same_settings(ours, theirs) for theirs in inside_layers)]
     if left:
         yield Compared(
             Aspect.DROPOUT, "further dropout", "differs", "absent", _text(left[0]), left[0].place, "remove it"
@@ -61,8 +65,10 @@ def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Droppe
     row = Compared(Aspect.DROPOUT, wanted.subject, "same", _text(theirs), _text(theirs))
     if alike:
         row.place = alike[0].place
-        is_inside_layer = theirs.fingerprint is None  # where a hand-written cell drops at each step
-        return row, alike if is_inside_layer else alike[:1]
+        if theirs.fingerprint is not None:
+            return row, alike[:1]
+        # Inside a layer, a hand-written cell drops at each step.
+        return row, [ours for ours in alike if (ours.place, ours.shape) == (alike[0].place, alike[0].shape)]
 
     row.status = "differs"
     row.remark = f"drop {theirs.rate:g} of {theirs.place}, in training only"
@@ -84,6 +90,8 @@ def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Droppe
 def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
     taps = fit.steps.taps
     for index, tap in enumerate(taps):
+        if tap.is_never_training:
+            continue
         layer = fit.layers[tap.layer]
         config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
         if "Dropout" in layer.kind and config.get("rate") and layer.kind != "GaussianDropout":

@@ -94,7 +94,7 @@ class Pairing:
         """`values` are all of Keras's weights, flattened and joined, with a zero at the end for `ZERO`."""
         tensors = tensors_by_name(model)
         for name, indices in self.indices.items():
-            tensors[name].copy_(torch.from_numpy(values[indices]))
+            tensors[name].copy_(torch.as_tensor(values[indices]))
 
     def as_in_keras(self, tensors: dict[str, Tensor | None]) -> list[NDArray[Any]]:
         """Each Keras weight, flattened, from the port's tensors of those names. It is NaN where one is None."""

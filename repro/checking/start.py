@@ -33,7 +33,6 @@ def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
         theirs = fit.weights[index].initial
         assert theirs
         values = np.concatenate(draws[index])
-        ours_is_orthogonal = _is_orthogonal(draws[index][0].reshape(-1, fit.weights[index].shape[-1]))
         keras = _text(theirs.quantiles.values, theirs.std)
         row = Compared(
             Aspect.START, f"the start of {weight_title(fit, index)}", "same", place=path_of(bench.model, name)
@@ -41,7 +40,7 @@ def compare_start(bench: Bench, match: Match) -> Iterator[Compared]:
         row.keras = f"{theirs.initializer}, {keras}" if theirs.initializer and theirs.std else keras
         row.ours = _text(values, float(values.std()))
         is_alike = any(_could_be_drawn_from(theirs, values * factor) for factor in _allowed_factors(bench, theirs))
-        if theirs.is_orthogonal and not ours_is_orthogonal:
+        if theirs.is_orthogonal and not _is_orthogonal(draws[index][0].reshape(-1, fit.weights[index].shape[-1])):
             is_alike = False
             row.ours += ", not orthogonal"
         if theirs.initializer == "unit_forget_bias":  # too few values for a distribution, and their places matter

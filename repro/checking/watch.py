@@ -49,6 +49,7 @@ class Dropped:
     rate: float
     place: str
     fingerprint: NDArray[Any] | None  # of its input; None inside a recurrent or an attention layer
+    shape: tuple[int, ...] = ()
     last_steps: tuple[NDArray[Any], ...] = ()  # of a sequence's last step, with the batch axis first or second
 
 
@@ -173,7 +174,8 @@ class Watch(Quiet):
         last_steps: tuple[NDArray[Any], ...] = ()
         if inputs is not None and inputs.dim() == 3:
             last_steps = _fingerprint(inputs[:, -1]), _fingerprint(inputs[-1])
-        self.dropped.append(Dropped(kind, rate, self._place(), fingerprint, last_steps))
+        shape = () if inputs is None else tuple(inputs.shape)
+        self.dropped.append(Dropped(kind, rate, self._place(), fingerprint, shape, last_steps))
 
     def note_draw(self, drawn: Tensor) -> None:
         self.draws.append(Draw(drawn.numel(), self._place()))

@@ -46,6 +46,18 @@ class Lambda(nn.Module):
         return self.function(input)
 
 
+class NeverTraining(nn.Module):
+    """A layer that stays in evaluation mode, as when a source calls it with `training=False`. Its weights do train."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, input: Tensor) -> Tensor:
+        output: Tensor = self.layer.eval()(input)
+        return output
+
+
 class RepeatVector(nn.Module):
     """From (batch, features) to (batch, count, features)."""
 

@@ -141,7 +141,7 @@ def one_dimension():
         amounts,
         *(layers.Conv1D(4, 3, padding="causal", dilation_rate=2), layers.SpatialDropout1D(0.1), layers.UpSampling1D()),
         *(layers.Conv1DTranspose(5, 3, strides=2), layers.MaxPooling1D(), layers.SeparableConv1D(6, 2)),
-        *(layers.AveragePooling1D(), layers.ZeroPadding1D(), layers.LSTM(3, return_sequences=True)),
+        *(layers.AveragePooling1D(2), layers.ZeroPadding1D(), layers.LSTM(3, return_sequences=True)),
         *(layers.BatchNormalization(), layers.Permute((2, 1)), layers.Flatten(), layers.Dense(1)),
     )
 
@@ -151,7 +151,7 @@ def recurrent():
     chain(
         series,
         series,
-        layers.SimpleRNN(4, return_sequences=True, activation="relu"),
+        layers.SimpleRNN(4, return_sequences=True, activation="relu", dropout=0.2, recurrent_dropout=0.2),
         layers.Bidirectional(layers.GRU(5, return_sequences=True, dropout=0.2), merge_mode="sum"),
         *(layers.Bidirectional(layers.LSTM(3)), layers.RepeatVector(7)),
         layers.RNN(layers.LSTMCell(6), return_sequences=True, go_backwards=True),
@@ -292,15 +292,33 @@ class Subclassed(keras.Model):
         self.always = layers.Dropout(0.25)
         self.head = layers.Dense(1)
 
-    def call(self, inputs):
+    def call(self, inputs, training=False):
         for layer in self.hidden:
             inputs = layer(inputs)
-        return self.head(self.always(self.centring(inputs), training=True))
+        return self.head(self.always(self.centring(inputs, training=training), training=True))
 
 
 @case
 def subclassed():
     fit(Subclassed(), table, amounts)
+
+
+class Untold(keras.Model):
+    """Keras 3 runs it as in evaluation throughout, and Keras 2 only its dropout."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = keras.Sequential([layers.Dense(5), layers.BatchNormalization(), layers.Dropout(0.2)])
+        self.never = layers.Dropout(0.25)
+        self.head = layers.Dense(1)
+
+    def call(self, inputs):
+        return self.head(self.never(self.first(inputs), training=False))
+
+
+@case
+def never_training():
+    fit(Untold(), table, amounts)
 
 
 class Sampling(layers.Layer):
@@ -324,13 +342,19 @@ class OwnStep(keras.Model):
         super().__init__()
         self.encoder = keras.Sequential([keras.Input((6,)), layers.Dense(3, "tanh")])
         self.decoder = keras.Sequential([keras.Input((3,)), layers.Dense(6)])
+        self.tracker = keras.metrics.Mean(name="loss")
+
+    @property
+    def metrics(self):
+        return [self.tracker]
 
     def train_step(self, data):
         with tf.GradientTape() as tape:
             code = self.encoder(data)
             loss = tf.reduce_mean(tf.square(self.decoder(code) - data)) + tf.reduce_mean(tf.abs(code))
         self.optimizer.apply_gradients(zip(tape.gradient(loss, self.trainable_weights), self.trainable_weights))  # noqa: B905
-        return {"loss": loss}
+        self.tracker.update_state(loss)
+        return {"loss": self.tracker.result()}
 
 
 @case

@@ -127,7 +127,9 @@ class Blocks:
         methods = [_function("__init__", ["self"], construction, "None")] if members else []
         methods.append(_function("forward", ["self", *parameters], statements, annotation))
         code = textwrap.indent("\n\n".join(methods), "    ")
-        wanted = (layer.name or layer.result or "network") if layer.kind in _KERAS_MODELS else layer.kind
+        wanted = layer.kind
+        if layer.kind in _KERAS_MODELS:
+            wanted = "network" if layer.name in ("", "model") else layer.name
         wanted = "".join(word[0].upper() + word[1:] for word in identifier(wanted).split("_") if word)
         name = self._context.draft.define(Section.MODELS, wanted, lambda name: f"class {name}(nn.Module):\n{code}")
         return Block(Form(f"{name}()"), outputs, paths)
@@ -154,7 +156,7 @@ class Blocks:
         assignments = []
         for line in body.lines:
             attribute = "" if line.form.function else self._attribute(body, line)
-            assignments.append(Assignment(line.targets, line.code(attribute), bool(attribute), bool(line.paths)))
+            assignments.append(Assignment(line.targets, line.code(attribute), attribute, bool(line.paths)))
         if added_loss:
             assignments.append(Assignment([], added_loss, attribute=f"self.{ADDED_LOSS}"))
         called = {name for item in assignments for name in re.findall(r"(?<![\w.])(\w+)(?:\(|\.to\()", item.code)}
@@ -167,7 +169,7 @@ class Blocks:
         key = line.layer.identity, "" if line.paths else line.form.module.partition("(")[0]
         if key not in known:
             layer = line.layer
-            result = layer.result if len(layer.result) > 2 else ""
+            result = layer.result if len(layer.result) > 2 and not layer.result.startswith("out") else ""
             wanted = layer.name or result or re.sub(r"_\d+$", "", layer.keras_name)
             own_weights = map(self._context.starts.attribute, body.layer.weights)
             known[key] = attribute_name(wanted, {ADDED_LOSS, *known.values(), *own_weights})

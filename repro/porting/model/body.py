@@ -74,9 +74,11 @@ class Body:
         self.given = list(given.values())
         self.parameters = [value.code for value in self._values.values()]
         self._first = next((value for value in self._values.values() if _is_tensor(value)), None)
-        for tensor, name in context.graph.scopes[scope].arguments:
+        arguments = context.graph.scopes[scope].arguments
+        for tensor, name in arguments:
             if tensor in given:
-                self.names[self._values[tensor].code] = name
+                is_one_of_several = sum(other == name for _, other in arguments) > 1
+                self.names[self._values[tensor].code] = given[tensor].name if is_one_of_several else name
 
     def translate(self) -> None:
         graph = self.context.graph
@@ -154,8 +156,10 @@ class Body:
             paths = {layer.identity: ""} if layer and place == holder else {}
             values = self._apply(form, values, outputs, keywords=named, layer=layer, paths=paths)
         self._values.update(zip(step.outputs, values, strict=False))
-        if layer and layer.result and forms and not self._is_activated_later(step):
-            self.names[values[0].code] = layer.result
+        if step.layer is not None and forms and not self._is_activated_later(step):
+            self._name_result(step.layer, values)
+        for mask in keywords.get("mask", []):
+            self.names.setdefault(mask.code, "mask")
 
     def _is_activated_later(self, step: Step) -> bool:
         return any(
@@ -212,12 +216,19 @@ class Body:
         layouts = self._layouts.setdefault(layer.identity, [value.has_channels_first for value in given.values()])
         for number, channels_first in zip(given, layouts, strict=False):  # one module serves each call of it
             given[number] = self.in_layout(given[number], channels_first)
+        given = {number: replace(value, name=self.names.get(value.code, "x")) for number, value in given.items()}
         block = self._write_block(child, given, outputs)
         values = [replace(value, code=self._variable(), sizes=None) for value in block.outputs]
         arguments = [value.code for value in given.values()]
         self.lines.append(Line([value.code for value in values], block.form, arguments, {}, layer, block.paths))
         self._values.update(zip(outputs, values, strict=True))
-        if layer.result and values:
+        self._name_result(scope.layer, values)
+
+    def _name_result(self, index: int, values: list[Value]) -> None:
+        graph, layer = self.context.graph, self.context.layers[index]
+        calls = [step for step in graph.steps if step.layer == index and step.kind == layer.kind]
+        is_called_once = len(calls) + sum(scope.layer == index for scope in graph.scopes) <= 1
+        if layer.result not in ("", "x") and is_called_once and values:
             self.names[values[0].code] = layer.result
 
     def _apply(self, form: Form, inputs: list[Value], outputs: list[Tensor], **line: Any) -> list[Value]:

@@ -41,6 +41,7 @@ class Value:
     has_channels_first: bool = False
     is_number: bool = False  # a plain one of Python's
     sizes: tuple[str, ...] | None = None  # the code of each entry, if it is a shape
+    name: str = "x"  # in the block that hands it over
 
     @property
     def shape(self) -> Shape:

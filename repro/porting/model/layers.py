@@ -98,8 +98,8 @@ def _axes(layer: LayerCall) -> list[int]:
 def _batch_normalization(layer: LayerCall) -> list[Form]:
     config, axes = layer.config, _axes(layer)
     is_frozen = not config["trainable"] and family_of(layer.release) is not Family.KERAS_2_1
-    if layer.mode is not Mode.USUAL and not is_frozen:
-        raise Untranslatable("the layer BatchNormalization with a fixed `training`")
+    if layer.mode is Mode.ALWAYS and not is_frozen:
+        raise Untranslatable("the layer BatchNormalization with training=True")
     if axes not in ([1], [len(layer.shape) - 1]) or config.get("renorm") or "mask" in layer.keywords:
         raise Untranslatable("the layer BatchNormalization over an inner axis, with a mask or with renorm")
     module = built(
@@ -110,6 +110,8 @@ def _batch_normalization(layer: LayerCall) -> list[Form]:
         center=(config["center"], True),
         scale=(config["scale"], True),
     )
+    if layer.mode is Mode.NEVER and not is_frozen:
+        module = f"keras.layers.NeverTraining({module})"
     return [Form(module, takes=Channels.LAST if axes == [1] else Channels.FIRST)]
 
 

@@ -177,7 +177,7 @@ def _concatenation(operation: Operation) -> Form:
     parts = operation.inputs[:-1]
     axis = operation.constant(-1)
     tensors = _all_inputs(operation, len(parts))
-    if all(part.has_channels_first for part in parts) and axis % parts[0].rank == parts[0].rank - 1:
+    if any(part.has_channels_first for part in parts) and axis % parts[0].rank == parts[0].rank - 1:
         return Form(function=f"torch.cat({tensors}, dim=1)", takes=Channels.FIRST)
     return Form(function=f"torch.cat({tensors}, dim={axis})")
 
@@ -258,6 +258,14 @@ def _dropout(operation: Operation) -> Form:
     return Form(function=f"F.dropout({{0}}, {operation.settings['rate']})", takes=Channels.EITHER)
 
 
+def _moments(operation: Operation) -> str:
+    settings = operation.settings
+    if not isinstance(settings.get("axes"), list | int):
+        raise Untranslatable("the operation moments with axes that it computes")
+    kept = ", keepdim=True" if settings.get("keepdims") or settings.get("keep_dims") else ""
+    return f"torch.var_mean({{0}}, {literal(settings['axes'])}, correction=0{kept})[::-1]"
+
+
 def _select(operation: Operation) -> str:
     missing = len(operation.shape) - operation.inputs[0].rank  # its condition may have one entry for each row
     if missing and operation.inputs[0].rank:
@@ -276,6 +284,7 @@ _OTHERS: dict[str, Callable[[Operation], Form | str | None]] = {
     "Fill": _made("torch.full", "{1}"),
     "Cast": _cast,
     "dot": _dot,
+    "moments": _moments,
     "tensordot": _tensordot,
     "ConcatV2": _concatenation,
     "Reshape": _reshape,

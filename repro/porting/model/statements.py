@@ -10,6 +10,7 @@ from repro.porting.draft import identifier
 
 LONGEST_EXPRESSION = 80
 _TEMPORARY = re.compile(r"_\d+")
+_RESHAPED = re.compile(r"(_\d+)(\[:, None\]|\.(float|long|movedim|reshape)\([^()]*\))+")
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Assignment:
 
     targets: list[str]
     code: str
-    calls_layer: bool = False
+    layer: str = ""  # the attribute that it calls
     is_kept: bool = False  # even if nothing uses it
     attribute: str = ""  # that gets the value, if it has no targets
 
@@ -27,7 +28,7 @@ class Assignment:
 class _Statement:
     targets: list[str]
     value: ast.expr
-    layers: int  # how many it calls
+    layer: str
     attribute: str = ""
 
 
@@ -36,10 +37,8 @@ def written_out(
 ) -> tuple[list[str], list[str]]:
     """The final names of the parameters, and the statements. `names` has the source's own, for some variables."""
     needed = _needed(assignments, result)
-    statements = [
-        _Statement(item.targets, _parsed(item.code), int(item.calls_layer), item.attribute) for item in needed
-    ]
-    statements = _inlined([*statements, _Statement([], _parsed(result), 0)], names)
+    statements = [_Statement(item.targets, _parsed(item.code), item.layer, item.attribute) for item in needed]
+    statements = _inlined([*statements, _Statement([], _parsed(result), "")], names)
     final = _final_names(statements, names, parameters, taken)
     lines = []
     for statement in statements:
@@ -79,13 +78,13 @@ def _inlined(statements: list[_Statement], names: Mapping[str, str]) -> list[_St
     for statement in statements:
         for name in _used(statement.value):
             earlier = waiting.pop(name, None)
-            if earlier is None or earlier.layers + statement.layers > 1:
+            if earlier is None or (earlier.layer and statement.layer):
                 continue
             is_returned = statement is statements[-1] and isinstance(statement.value, ast.Name)
             length = len(ast.unparse(earlier.value)) + len(ast.unparse(statement.value))
             if is_returned or (name not in names and length <= LONGEST_EXPRESSION):
                 statement.value = _Replacer({name: earlier.value}).visit(statement.value)
-                statement.layers += earlier.layers
+                statement.layer = statement.layer or earlier.layer
                 kept.remove(earlier)
         if not statement.targets:  # what was read before a weight changes has to stay before it
             waiting.clear()
@@ -106,9 +105,19 @@ def _final_names(
     for time, statement in enumerate(statements):
         alive = {new for old, new in final.items() if last_use.get(old, -1) > time}
         for target in statement.targets:
-            final[target] = identifier(names.get(target, "x"), {*taken, *alive}) if target in last_use else "_"
+            wanted = names.get(target) or _usual_name(statement, final, alive)
+            final[target] = identifier(wanted, {*taken, *alive}) if target in last_use else "_"
             alive.add(final[target])
     return final
+
+
+def _usual_name(statement: _Statement, final: Mapping[str, str], alive: Collection[str]) -> str:
+    reshaped = _RESHAPED.fullmatch(ast.unparse(statement.value))
+    if reshaped and final[reshaped[1]] not in alive:
+        return final[reshaped[1]]
+    if statement.layer and len(statement.targets) > 1:
+        return "state" if final.get(statement.targets[0]) else "x"
+    return statement.layer if "x" in alive and statement.layer else "x"
 
 
 class _Replacer(ast.NodeTransformer):

@@ -78,6 +78,7 @@ class Tap(Struct, frozen=True, omit_defaults=True):
     in_training: Array  # order statistics
     in_evaluation: Array
     before_activation: bool = False
+    is_never_training: bool = False  # the layer is told so even in training, which switches off its dropout
 
 
 class Steps(Struct, frozen=True, kw_only=True):

@@ -26,6 +26,7 @@ _FUNCTIONS = {
     "nn.sparse_softmax_cross_entropy_with_logits": ("logits", "labels"),
     "nn.dropout": ("x",),
     "nn.experimental.stateless_dropout": ("x",),
+    "nn.moments": ("x",),
     "tensordot": ("a", "b"),
 }
 
@@ -73,9 +74,16 @@ class Calls:
         if not library.is_keras_3:
             self._know(library.keras.backend.dot, "dot", ("x", "y"))
 
+    @property
+    def _is_followed(self) -> bool:
+        """A model that builds itself late does so in a graph of its own."""
+        if not self._open or self._is_inside_call:
+            return False
+        return import_module("tensorflow.python.framework.ops").get_default_graph() is self._graph
+
     def _know(self, function: Any, name: str, parameters: Tuple[str, ...]) -> None:
         def noted(real: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self._open or self._is_inside_call:
+            if not self._is_followed:
                 return real(*args, **kwargs)
             given = arguments_of(real, args, kwargs)
             inputs = [self._library.tf.convert_to_tensor(given.pop(parameter)) for parameter in parameters]
@@ -117,18 +125,20 @@ class Calls:
         """Regularisers come this way too, and are ported with their layers. The model keeps none of the graph."""
         caller = inspect.stack(0)[2]
         is_regularizer = caller.function in ("__call__", "_handle_activity_regularization")
-        if not is_regularizer and not self._is_inside_call:
+        if not is_regularizer and self._is_followed:
             self.penalties += self.tensors(losses)
 
     def _call(self, layer: Any, real: Any, *args: Any, **kwargs: Any) -> Any:
         kind = type(layer).__name__
-        if self._is_inside_call or kind in _ADDING:
+        if not self._is_followed or kind in _ADDING:
             return real(*args, **kwargs)
         given = arguments_of(real, args, kwargs)
         if kind == "TimeDistributed" and is_from_keras(layer):
             return self._at_each_step(layer, given)
         if not is_from_keras(layer) or kind in _ARITHMETIC or isinstance(layer, self._library.keras.Model):
             return self.opened(layer, given or {"inputs": args}, lambda: _with_control_flow(real, args, kwargs))
+        if "training" in inspect.signature(real).parameters and not self._library.builds_graphs:
+            given["training"] = bool(given.get("training"))
         return self._call_whole(layer, given, lambda: real(*args, **kwargs))
 
     def _at_each_step(self, wrapper: Any, given: Document) -> Any:

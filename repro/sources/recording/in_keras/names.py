@@ -42,7 +42,9 @@ class Names:
         if isinstance(value, self._layer) and name != "layer":
             self._variables.setdefault(id(value), name)
         elif "Tensor" in type(value).__name__ and getattr(value, "_keras_history", None):
-            self._results.setdefault(id(value._keras_history[0]), name)
+            layer, _, place = value._keras_history
+            if place == 0:
+                self._results.setdefault(id(layer), name)
 
     def note_attributes(self, layer: Any) -> None:
         if not is_from_keras(layer):

@@ -5,7 +5,7 @@ import traceback
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from . import components
 from .calls import Calls
 from .data import Split, output_names
 from .job import Job
-from .layers import all_layers, leaves_of
+from .layers import Leaf, all_layers, leaves_of
 from .library import Library, flattened, is_from_keras, mapped
 from .names import Names, attributes_of
 from .probes import NDArray
@@ -58,6 +58,7 @@ class Networks:
         training, evaluation = (self._trace_model(model, inputs, gives_loss, flag) for flag in (True, gives_loss))
         _note_modes(training, None if gives_loss else evaluation)
         losses, metrics = components.losses_and_metrics(model, compiled)
+        owners = {id(variable): leaf.layer for leaf in self._unwrapped(leaves) for variable in leaf.variables}
         found = {
             "training": training,
             "evaluation": None if gives_loss or evaluation == training else evaluation,
@@ -65,10 +66,18 @@ class Networks:
             "output_names": self._output_names,
             "losses": [self._trace_function(output, self._loss(loss), targets) for output, loss in losses],
             "metrics": [self._trace_function(output, _metric(item), targets) for output, item in metrics],
-            "starts": [self._start(leaf.layer, variable) for leaf in leaves for variable in leaf.variables],
+            "starts": [self._start(owners[id(variable)], variable) for variable in self._variables],
         }
-        own = {id(leaf.layer): leaf.variables for leaf in leaves}
+        own = {id(leaf.layer): leaf.variables for leaf in self._unwrapped(leaves)}
         return dict(found, layers=[self._layer(thing, own.get(id(thing), [])) for thing in self._things])
+
+    def _unwrapped(self, leaves: List[Leaf]) -> Iterator[Leaf]:
+        """The weights of a TimeDistributed are those of the layers in it."""
+        for leaf in leaves:
+            if type(leaf.layer).__name__ == "TimeDistributed":
+                yield from self._unwrapped(leaves_of(self._library, leaf.layer.layer))
+            else:
+                yield leaf
 
     def _trace_model(self, model: Any, arrays: Any, gives_loss: bool, training: bool) -> Optional[Document]:
         # Without an embedding, a port gets whole numbers as floats.
@@ -83,8 +92,12 @@ class Networks:
             parts = iter(tensors)
             inputs = mapped(lambda _: next(parts), arrays)
             if gives_loss:
-                return self._loss_of_step(model, inputs)
-            outputs = model(inputs) if self._library.builds_graphs else model(inputs, training=training)
+                tf = self._library.tf
+                loss = tf.reduce_sum(self._loss_of_step(model, inputs))
+                return tf.broadcast_to(loss, tf.shape(tensors[0])[:1])  # a port's model gives something for each row
+            # Keras 3 tells no layer that it is training unless the model's own `call` takes that argument.
+            is_told = not self._library.builds_graphs and getattr(model, "_call_has_training_arg", True)
+            outputs = model(inputs, training=training) if is_told else model(inputs)
             self._output_names = list(outputs) if isinstance(outputs, dict) else output_names(model)
             self._outputs = [("float32", tensor.shape.as_list()) for tensor in flattened(outputs)]
             return outputs

@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tu
 import numpy as np
 
 from .layers import Leaf
-from .library import Library, flattened, mapped, replaced, wrapped
+from .library import Library, arguments_of, flattened, is_from_keras, mapped, replaced, wrapped
 from .probes import NDArray, order_statistics
 from .report import Document, name_of, stored
 
@@ -17,6 +17,7 @@ class Tap(NamedTuple):
     values: NDArray
     sources: List[int]
     before_activation: bool
+    is_never_training: bool = False
 
 
 @contextmanager
@@ -35,6 +36,21 @@ def seeing_activation(layer: Any) -> Iterator[List[Any]]:
 
     with replaced(layer, "activation", watched):
         yield seen
+
+
+@contextmanager
+def _seeing_training(layer: Any) -> Iterator[List[bool]]:
+    """Whether one of Keras's layers is told that it is training, if it asks."""
+    flags: List[bool] = []
+
+    def watched(real: Any, *args: Any, **kwargs: Any) -> Any:
+        flags.append(bool(arguments_of(real, args, kwargs).get("training")))
+        return real(*args, **kwargs)
+
+    with ExitStack() as stack:
+        if is_from_keras(layer) and "training" in inspect.signature(layer.call).parameters:
+            stack.enter_context(replaced(layer, "call", wrapped(layer.call, watched)))
+        yield flags
 
 
 class EagerTaps:
@@ -75,7 +91,7 @@ class EagerTaps:
             kwargs["training"] = self._training
         given = self._tensors([args, {name: value for name, value in kwargs.items() if "mask" not in name}])
         sources = self._sources_of(given)
-        with seeing_activation(layer) as seen:
+        with seeing_activation(layer) as seen, _seeing_training(layer) as flags:
             output = real(layer, *args, **kwargs)
         if not self._tensors(output):
             return output
@@ -88,6 +104,7 @@ class EagerTaps:
         if len(seen) == 1:
             sources = self._add(layer, seen[0], sources, before_activation=True)
         self._remember(output, self._add(layer, self._tensors(output)[0], sources, before_activation=False))
+        self.taps[-1] = self.taps[-1]._replace(is_never_training=flags == [False])
         return output
 
     def _copy(self, tensor: Any) -> Any:
@@ -148,6 +165,7 @@ def describe_taps(in_training: List[Tap], in_evaluation: Dict[Tuple[int, bool, i
             "in_training": stored(order_statistics(tap.values.astype("float32"))),
             "in_evaluation": stored(order_statistics(in_evaluation[key].values.astype("float32"))),
             "before_activation": tap.before_activation,
+            "is_never_training": tap.is_never_training,
         }
         for key, tap in keyed(in_training).items()
     ]

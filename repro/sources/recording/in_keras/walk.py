@@ -100,7 +100,7 @@ class Walk:
         kind, inputs = operation.type, list(operation.inputs)
         if kind.startswith("StatelessRandom") and _is_seeded_anew(inputs[1]):
             kind, inputs = kind.replace("Stateless", ""), inputs[:1]
-        if kind == "NotEqual":  # as for a mask of tokens
+        if kind in ("NotEqual", "Shape"):  # as for the mask and the length of tokens
             inputs[0] = self._without_cast(inputs[0])
         return time, {
             "kind": kind,
