@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from repro.porting.data.batching import batching_arguments
+from repro.porting.data.code import code_function
 from repro.porting.data.shipped import shipped_set
 from repro.porting.data.splits import Splits, Unportable, splits_of
 from repro.porting.data.stored import stored_function
@@ -30,12 +31,24 @@ def write_data(
     try:
         splits = splits_of(fit, feeding, source, test)
         shipped = shipped_set(fit, feeding, splits, test) if may_give_images else None
-        data = shipped or _function(draft, fit, splits)
+        data = shipped or _function(draft, fit, feeding, splits, source)
     except Unportable as error:
         gap = draft.gap(f"the data, which {error}", fit.place)
         shipped, data = None, draft.define(Section.DATA, "data", lambda name: f"def {name}() -> Data:\n    {gap}\n")
     return DataCode({"data": data, **arguments}, gives_images=shipped is not None)
 
 
-def _function(draft: Draft, fit: RecordedFit, splits: Splits) -> str:
-    return stored_function(draft, fit, splits, "needs TensorFlow")
+def _function(draft: Draft, fit: RecordedFit, feeding: Feeding, splits: Splits, source: Source) -> str:
+    try:
+        return code_function(draft, fit, feeding, splits, source, keeps_seeded_draws=True)
+    except Unportable as error:
+        cause = str(error)
+    try:
+        return stored_function(draft, fit, splits, cause)
+    except Unportable as error:
+        try:
+            name = code_function(draft, fit, feeding, splits, source, keeps_seeded_draws=False)
+        except Unportable:
+            raise error from None
+    draft.notes.append(f"`{name}` is the source's code, but it draws other random numbers than the source's seed gave.")
+    return name

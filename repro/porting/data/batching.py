@@ -73,6 +73,8 @@ def _split_expression(fit: RecordedFit, name: str, rows: Rows, code_of: CodeOf) 
             return f"{{{', '.join(f'{literal(key)}: {code}' for key, code in zip(keys, codes, strict=True))}}}"
         return codes[0] if len(codes) == 1 else f"({', '.join(codes)})"
 
+    if rows.kind == "generator":
+        return code_of(name, rows.inputs[0])
     outputs = list(fit.steps.targets)
     parts = [grouped(rows.inputs, []), grouped(rows.targets or rows.inputs[:1], outputs)]
     if rows.weights:

@@ -29,6 +29,9 @@ def splits_of(fit: RecordedFit, feeding: Feeding, source: Source, test: Split | 
     for rows in splits.values():
         if rows.obstacle:
             raise Unportable(rows.obstacle)
+        has_dicts = any(isinstance(key, str) for column in rows.columns for key in column.path)
+        if rows.kind == "generator" and (has_dicts or len(rows.targets) != 1):
+            raise Unportable("comes from a generator that gives dicts, or other than one target")
     return splits
 
 

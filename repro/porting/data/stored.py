@@ -20,6 +20,8 @@ SAMPLED_BYTES = 2**20
 
 def stored_function(draft: Draft, fit: RecordedFit, splits: Splits, cause: str) -> str:
     """`cause` is why the code cannot be used, as it would follow "it"."""
+    if any(rows.kind == "generator" for rows in splits.values()):
+        raise Unportable(f"comes from a generator whose code {cause}")
     columns: dict[str, Column] = {}
     keys: dict[str | None, str] = {}  # by the array's file, so that an autoencoder's targets are stored once
     for split, rows in splits.items():

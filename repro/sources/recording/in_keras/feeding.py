@@ -2,7 +2,11 @@
 
 import hashlib
 import io
+import json
+import sys
 import traceback
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -11,7 +15,7 @@ import numpy as np
 from . import data
 from .data import Split
 from .job import Job
-from .library import Library
+from .library import Library, wrap
 from .probes import NDArray
 from .report import Document, Refusal, Report, described
 from .runner import Runner
@@ -21,6 +25,11 @@ MOST_EVALUATIONS = 4  # of one fit
 
 Place = Tuple[Any, ...]  # an argument's name, and the keys that lead into it
 _ARGUMENTS = ("x", "y", "sample_weight")
+_NUMPY_DRAWS: Dict[str, Any] = {
+    "normal": lambda shape, mean=0.0, stddev=1.0: np.float32(np.random.normal(mean, stddev, shape)),
+    "uniform": lambda shape, minval=0, maxval=1: np.float32(np.random.uniform(minval, maxval, shape)),
+    "shuffle": lambda value: np.random.permutation(np.asarray(value)),
+}
 
 
 class Feedings:
@@ -28,19 +37,25 @@ class Feedings:
         self._library = library
         self._runner = runner
         self._report = report
+        self._own_files = job.mirror
         self._folder = Path(job.blueprints or "")
         self._streams = Streams(library)
         self._sent: Dict[int, Document] = {}
+        assert runner.trace
+        self._trace = runner.trace
         runner.note_evaluation = self.note_evaluation
+        if not library.builds_graphs:
+            for name, draw in _NUMPY_DRAWS.items():
+                wrap(library.tf.random, name, partial(self._draw, draw))
 
     def note_fit(self, index: int, model: Any, call: Dict[str, Any], train: Split, validation: Optional[Split]) -> None:
         feeding: Document = {"validation": None, "validation_split": 0.0, "evaluations": []}
-        feeding["train"] = self._rows(model, call, "x", call.get("steps_per_epoch"), call.get("shuffle", True))
+        feeding["train"] = self._rows(model, call, "x", call.get("steps_per_epoch"), train)
         held_out = call.get("validation_data")
         if held_out is None or (isinstance(held_out, (list, tuple)) and not held_out):
             feeding["validation_split"] = float(call.get("validation_split") or 0)
         else:
-            feeding["validation"] = self._rows(model, call, "validation_data", call.get("validation_steps"))
+            feeding["validation"] = self._rows(model, call, "validation_data", call.get("validation_steps"), validation)
         feeding["has_tensorflow_seed"] = self._has_tensorflow_seed()
         self._send(index, feeding)
 
@@ -48,26 +63,51 @@ class Feedings:
         """`index` is that of the last fit that trained the model."""
         feeding = self._sent.get(index)
         if feeding and len(feeding["evaluations"]) < MOST_EVALUATIONS:
-            feeding["evaluations"].append(self._rows(model, call, "x", call.get("steps")))
+            self._trace.mark()
+            feeding["evaluations"].append(self._rows(model, call, "x", call.get("steps"), None))
             self._send(index, feeding)
 
     def _send(self, index: int, feeding: Document) -> None:
+        for step in self._trace.steps:
+            if isinstance(step["states"], dict):
+                is_needed = step["drew"] or step["kind"] == "keras"
+                step["states"] = self._written(json.dumps(step["states"]).encode(), ".json") if is_needed else None
+        feeding["trace"] = self._trace.steps
         self._sent[index] = feeding
         self._report.send("blueprint", index=index, part="feeding", value=feeding)
+
+    def _draw(self, with_numpy: Any, real: Any, *args: Any, **kwargs: Any) -> Any:
+        """A port draws with NumPy. So does the source where no seed tells the two apart, to be comparable."""
+        callers = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(2))]
+        runner = callers.index(Runner.run.__code__.co_filename) if Runner.run.__code__.co_filename in callers else 0
+        is_data_code = runner > 0 and all(name.startswith(self._own_files) for name in callers[:runner])
+        is_seeded = self._trace.draws.is_numpy_seeded or self._has_tensorflow_seed()
+        if is_data_code and not is_seeded and self._library.tf.executing_eagerly():
+            with suppress(TypeError, ValueError):  # it has further arguments, such as a seed
+                return self._library.tf.constant(with_numpy(*args, **kwargs))
+        return real(*args, **kwargs)
 
     def _has_tensorflow_seed(self) -> bool:
         if self._library.builds_graphs:
             return False
         return self._library.tf.compat.v1.random.get_seed(None)[0] is not None
 
-    def _rows(self, model: Any, call: Dict[str, Any], argument: str, steps: Any, shuffle: Any = False) -> Document:
+    def _rows(self, model: Any, call: Dict[str, Any], argument: str, steps: Any, read: Optional[Split]) -> Document:
+        """`read` is what the recording has read of it."""
         given: Any = call.get(argument)
         rows: Document = {"kind": self._streams.kind_of(given), "cell": self._runner.cell}
         rows["steps"] = int(steps) if steps else None
+        rows["mark"] = max(index for index, step in enumerate(self._trace.steps) if step["kind"] == "keras")
+        rows["variables"] = {
+            name: self._trace.name_of(call[name]) for name in (*_ARGUMENTS, argument) if call.get(name) is not None
+        }
         try:
             places: List[Place] = [(argument, index) for index in range(3)]
-            if rows["kind"] != "arrays":
-                parts, rows["operations"] = self._streams.whole(given, bool(shuffle))
+            if rows["kind"] == "generator" and read:
+                parts = list(read.read)
+            elif rows["kind"] != "arrays":
+                shuffle = argument == "x" and read is not None and bool(call.get("shuffle", True))
+                parts, rows["operations"] = self._streams.whole(given, shuffle)
             elif argument == "x":
                 parts, places = [call.get(name) for name in _ARGUMENTS], [(name,) for name in _ARGUMENTS]
             else:
@@ -101,14 +141,17 @@ class Feedings:
         divisor = None
         if array.dtype.kind == "f":
             array, divisor = _compact(np.ascontiguousarray(array, "float32"))
-        array = np.ascontiguousarray(array)
-        digest = hashlib.sha256(f"{array.shape} {array.dtype}".encode())
-        digest.update(array.data)
-        path = self._folder / f"{digest.hexdigest()[:32]}.npy"
+        file = io.BytesIO()
+        np.save(file, np.ascontiguousarray(array))
+        return {"file": self._written(file.getbuffer(), ".npy"), "divisor": divisor}
+
+    def _written(self, contents: Any, suffix: str) -> str:
+        path = self._folder / (hashlib.sha256(contents).hexdigest()[:32] + suffix)
         if not path.exists():
-            with io.FileIO(str(path), "w") as file:  # `open` is the mirror's, and the folder may be in the project
-                np.save(file, array)
-        return {"file": str(path), "divisor": divisor}
+            # `open` is the mirror's by now, and the folder may lie in the user's project.
+            with io.BufferedWriter(io.FileIO(str(path), "w")) as file:
+                file.write(contents)
+        return str(path)
 
 
 def _compact(array: NDArray) -> Tuple[NDArray, Optional[int]]:

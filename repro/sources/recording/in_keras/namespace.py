@@ -43,7 +43,7 @@ class Namespace(Dict[str, Any]):
     def spoil_objects(self, names: Iterable[str], cause: str) -> None:
         """Also spoils the other names of these objects, and of views of them, and the containers that hold them."""
         values = [self[name] for name in names if name in self]
-        objects = [item for value in values for item in _with_contents(value, 1) if _is_changeable(item)]
+        objects = [item for value in values for item in with_contents(value, 1) if is_changeable(item)]
         objects += [layer for item in objects if hasattr(type(item), "compile") for layer in item.layers]
         self._objects.update((id(item), (item, cause)) for item in objects)
         identities = {id(item) for item in objects}
@@ -55,16 +55,16 @@ class Namespace(Dict[str, Any]):
 
         if objects:
             own = [name for name in self if not name.startswith("__")]
-            self.spoil_names([name for name in own if any(map(is_affected, _with_contents(self[name], 2)))], cause)
+            self.spoil_names([name for name in own if any(map(is_affected, with_contents(self[name], 2)))], cause)
 
 
-def _is_changeable(value: Any) -> bool:
+def is_changeable(value: Any) -> bool:
     is_code = inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value)
     return not is_code and not isinstance(value, _IMMUTABLE)
 
 
-def _with_contents(value: Any, depth: int) -> List[Any]:
+def with_contents(value: Any, depth: int) -> List[Any]:
     items = value.values() if isinstance(value, dict) else value
     if depth == 0 or not isinstance(value, (dict, list, tuple)):
         return [value]
-    return [value, *(part for item in itertools.islice(items, MOST_ITEMS) for part in _with_contents(item, depth - 1))]
+    return [value, *(part for item in itertools.islice(items, MOST_ITEMS) for part in with_contents(item, depth - 1))]

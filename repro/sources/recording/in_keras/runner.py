@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import traceback
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set
 
@@ -21,6 +21,7 @@ from .job import Job
 from .namespace import Namespace, Spoiled
 from .notebook import OPTIONAL, Anything, with_optional_displays
 from .report import Refusal, Report, described
+from .trace import Trace
 from .unknown import left_unchanged
 
 NoteFailure = Callable[[str, bool], None]  # takes the cause, and whether the statement holds exactly one fit
@@ -38,6 +39,7 @@ class Runner:
         self._report = report
         self._after_statement = after_statement
         self._namespace = Namespace()
+        self.trace = Trace(job.cells, self._namespace, job.mirror) if job.blueprints else None
         self._future_flags = 0
         self._made_up_names: Set[str] = set()
         self._made_up_cause = ""
@@ -70,6 +72,8 @@ class Runner:
                 continue
             # AutoGraph reads a function's source from here.
             linecache.cache[self._filename] = (len(code), None, code.splitlines(keepends=True), self._filename)
+            if self.trace:
+                self.trace.tracepoints.number(self.cell, tree)
             try:
                 self._run_block(tree.body)
             except SystemExit as end:
@@ -78,6 +82,8 @@ class Runner:
 
     def check_inputs_of_fit(self, parts: List[Any]) -> None:
         """Refuse the running fit if anything that it rests on is spoiled or made up."""
+        if self.trace:
+            self.trace.mark()
         cause = self._namespace.touched or self._namespace.cause_for(parts)
         if not cause and self._flow().reaches_fit(set(self._running_lines())):
             cause = self._made_up_cause
@@ -135,7 +141,7 @@ class Runner:
         try:
             if not holds_fit and self._flow().is_used:
                 raise namespace.stop(self._made_up_cause)
-            exec(self._compiled(statement), namespace)
+            self._execute(statement)
         except Spoiled:
             pass
         except (Exception, SystemExit, KeyboardInterrupt) as error:
@@ -153,11 +159,18 @@ class Runner:
                 self._note_failure(f"it depends on {namespace.touched}", effects.is_one_fit())
         self._made_up_names = ((self._made_up_names - effects.defined()) | written) & set(namespace)
 
+    def _execute(self, statement: ast.stmt) -> None:
+        code = self._compiled(statement)
+        with self.trace.step(vars(statement)["traced_as"]) if self.trace else ExitStack():
+            exec(code, self._namespace)
+
     def _compiled(self, statement: ast.stmt) -> Any:
         if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
             self._future_flags |= getattr(__future__, statement.names[0].name).compiler_flag
         module = ast.parse("")
         module.body = [with_optional_displays(statement)]
+        if self.trace:
+            self.trace.tracepoints.insert(module.body[0])
         return compile(module, self._filename, "exec", self._future_flags, dont_inherit=True)
 
     def _note_error(self, error: BaseException) -> str:
