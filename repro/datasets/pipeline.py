@@ -1,9 +1,9 @@
 """Batches in the order that `tf.data` would give them."""
 
-import copy
 import itertools
+import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -24,14 +24,15 @@ class Pipeline:
     def __init__(self, inputs: Any, targets: Any, weights: Any = None) -> None:
         self._rows = Batch.of((inputs, targets, weights))
         count = len(self._rows)
+        self._count: float = count  # of the items in one pass
         self._items: Callable[[], Items] = lambda: iter(range(count))
 
-    def shuffle(self, buffer_size: int) -> Self:
+    def shuffle(self, buffer_size: int) -> "Pipeline":
         """Draw each item from the next `buffer_size`, anew in each pass. A small buffer keeps much of the order."""
         _check_size("buffer_size", buffer_size)
-        return self._with(lambda: _shuffled(self._items(), buffer_size))
+        return self._with(lambda: _shuffled(self._items(), buffer_size), self._count)
 
-    def batch(self, batch_size: int, drop_remainder: bool = False) -> Self:
+    def batch(self, batch_size: int, drop_remainder: bool = False) -> "Pipeline":
         """Put consecutive rows together. The last batch may be short, unless it is dropped."""
         _check_size("batch_size", batch_size)
 
@@ -41,9 +42,12 @@ class Pipeline:
                 if len(batch) == batch_size or not drop_remainder:
                     yield batch
 
-        return self._with(batches)
+        count = self._count / batch_size
+        if math.isfinite(count):
+            count = math.floor(count) if drop_remainder else math.ceil(count)
+        return self._with(batches, count)
 
-    def repeat(self, count: int | None = None) -> Self:
+    def repeat(self, count: int | None = None) -> "Pipeline":
         """Make that many passes, or never end. An endless pipeline needs `steps_per_epoch` or `validation_steps`."""
 
         def passes() -> Items:
@@ -55,15 +59,15 @@ class Pipeline:
                 yield first
                 yield from items
 
-        return self._with(passes)
+        return self._with(passes, math.inf if count is None else self._count * count)
 
-    def take(self, count: int) -> Self:
+    def take(self, count: int) -> "Pipeline":
         """Only the first items."""
-        return self._with(lambda: itertools.islice(self._items(), count))
+        return self._with(lambda: itertools.islice(self._items(), count), min(self._count, count))
 
-    def skip(self, count: int) -> Self:
+    def skip(self, count: int) -> "Pipeline":
         """All but the first items."""
-        return self._with(lambda: itertools.islice(self._items(), count, None))
+        return self._with(lambda: itertools.islice(self._items(), count, None), max(self._count - count, 0))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         for item in self._items():
@@ -73,10 +77,15 @@ class Pipeline:
             batch = self._rows.take(rows)
             yield batch.inputs, batch.targets, batch.weights
 
-    def _with(self, items: Callable[[], Items]) -> Self:
-        pipeline = copy.copy(self)
-        pipeline._items = items
+    def _with(self, items: Callable[[], Items], count: float) -> "Pipeline":
+        pipeline = object.__new__(_FinitePipeline if math.isfinite(count) else Pipeline)
+        pipeline._rows, pipeline._items, pipeline._count = self._rows, items, count
         return pipeline
+
+
+class _FinitePipeline(Pipeline):
+    def __len__(self) -> int:
+        return int(self._count)
 
 
 def _check_size(name: str, size: int) -> None:

@@ -2,12 +2,13 @@
 
 import ast
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 from repro.porting.data.batching import data_expression
 from repro.porting.data.check import REPLAY, Mismatch, check
 from repro.porting.data.imports import import_statement
-from repro.porting.data.lines import Lines
+from repro.porting.data.lines import Line, Lines
 from repro.porting.data.names import (
     free_names,
     full_path,
@@ -150,8 +151,19 @@ class _Function:
             if texts and line.comments:
                 texts.append("")
             texts += [f"# {comment(text)}" for text in line.comments]
-            texts.append(ast.unparse(line.statement))
+            texts.append(_text_of(line))
         body = textwrap.indent("\n".join([*texts, f"return {returned}"]), "    ")
         for head in self._head:
             body = textwrap.indent(f"with {ast.unparse(head)}:\n{body}", "    ")
         return body
+
+
+def _text_of(line: Line) -> str:
+    """A statement that is unchanged keeps its spelling and its comments, unless indenting it would change a text."""
+    code = ast.unparse(line.statement)
+    with suppress(SyntaxError, ValueError):
+        block = ast.parse("if True:\n" + textwrap.indent(line.text, "    ")).body[0]
+        is_printable = line.text.replace("\n", "").replace("\t", "").isprintable()
+        if is_printable and isinstance(block, ast.If) and list(map(ast.unparse, block.body)) == [code]:
+            return line.text
+    return code

@@ -3,6 +3,7 @@
 import ast
 import copy
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -34,13 +35,13 @@ class Line:
     earlier_draws: dict[str, "Line"] = field(default_factory=dict)  # the last, of each seeded generator that it uses
     obstacle: str | None = None  # why it cannot be in a port, as it would follow "it"
     comments: list[str] = field(default_factory=list)
+    text: str = ""  # as the source has it
     is_ours: bool = False  # it only hands a value on to a parameter or to the `Data`
 
 
 class Lines:
     def __init__(self, source: Source, trace: list[Step], calls: Iterable[Rows]) -> None:
         self.all: list[Line] = []
-        self.arguments: dict[tuple[int, str], ast.expr] = {}  # of the calls of Keras, by their steps and their names
         self.imports = Imports({name: Path(file) for step in trace for name, file in step.modules.items()})
         self._source = source
         self._cells: dict[int, tuple[list[str], list[ast.stmt]]] = {}
@@ -84,7 +85,9 @@ class Lines:
         if self._add_import(statement, step.scope, step):
             return
         line = self._add(statement, step, step.scope, bound, {self._symbol(*variable) for variable in step.changed})
-        line.comments = _comments_above(self._cells[step.node[0]][0], statement)
+        cell = self._cells[step.node[0]][0]
+        line.comments = _comments_above(cell, statement)
+        line.text = textwrap.dedent("\n".join(cell[statement.lineno - 1 : statement.end_lineno]))
         if step.kind == "unusable":
             line.obstacle = "depends on a statement that trains a model, or that failed"
 

@@ -152,7 +152,7 @@ class StandIns(ast.NodeTransformer):
             if isinstance(method.value, ast.Tuple) and not takes_one:
                 parts = method.value.elts
             return self._as_dataset(ast.Call(function, parts, []))
-        return call
+        return ast.Name(imported(method.attr, f"tensorflow.data.Dataset.{method.attr}"), ast.Load())
 
     def _parameter_count(self, function: ast.expr) -> int | None:
         if isinstance(function, ast.Lambda):

@@ -29,7 +29,7 @@ def stored_function(draft: Draft, fit: RecordedFit, splits: Splits, cause: str) 
             for number, column in enumerate(group, 1):
                 key = f"{letter}_{split}" if len(group) == 1 else f"{letter}{number}_{split}"
                 columns.setdefault(keys.setdefault(column.file, key), column)
-    archive = _archive(tuple((key, file_of(column)) for key, column in columns.items()))
+    archive = _archive(tuple((key, file_of(column)) for key, column in columns.items()), MOST_MEGABYTES * 1e6)
     if archive is None:
         raise Unportable(f"is too large to store (over {MOST_MEGABYTES} MB), and whose code {cause}")
     name = _file_name(draft, archive)
@@ -66,15 +66,15 @@ def _file_name(draft: Draft, archive: Path) -> str:
 
 
 @cache
-def _archive(files: tuple[tuple[str, str], ...]) -> Path | None:
+def _archive(files: tuple[tuple[str, str], ...], most_bytes: float) -> Path | None:
     """It is written beside the arrays' own files. None if it would be too large."""
     arrays = {key: np.load(file, mmap_mode="r") for key, file in files}
     expected = 0.0
     for array in arrays.values():
         sample = array[:: array.nbytes // SAMPLED_BYTES + 1].tobytes()
         expected += array.nbytes * len(zlib.compress(sample)) / max(len(sample), 1)
-    if expected > 2 * MOST_MEGABYTES * 1e6:  # trying would take long
+    if expected > 2 * most_bytes:  # trying would take long
         return None
     archive = Path(tempfile.mkdtemp(dir=Path(files[0][1]).parent)) / "data.npz"
     np.savez_compressed(archive, **arrays)
-    return archive if archive.stat().st_size <= MOST_MEGABYTES * 1e6 else None
+    return archive if archive.stat().st_size <= most_bytes else None

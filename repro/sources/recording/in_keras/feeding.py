@@ -7,6 +7,7 @@ import sys
 import traceback
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -90,7 +91,7 @@ class Feedings:
     def _has_tensorflow_seed(self) -> bool:
         if self._library.builds_graphs:
             return False
-        return self._library.tf.compat.v1.random.get_seed(None)[0] is not None
+        return import_module("tensorflow.python.eager.context").global_seed() is not None
 
     def _rows(self, model: Any, call: Dict[str, Any], argument: str, steps: Any, read: Optional[Split]) -> Document:
         """`read` is what the recording has read of it."""

@@ -1,6 +1,5 @@
 """Take a `tf.data.Dataset` or a `Sequence` apart into its rows, and the operations that order and batch them."""
 
-import itertools
 import time
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
@@ -13,13 +12,13 @@ from .report import Document, Refusal
 
 MOST_BYTES = 2**30
 MOST_SECONDS = 60
-ROWS_READ_AT_ONCE = 1000
+BATCHES_READ_AGAIN = 3
 ROWS_READ_AGAIN = 200
 
 Whole = Tuple[List[Any], List[Document]]  # the inputs, targets and weights of all rows, and the operations
 
 _CHANGES = "changes from one epoch to the next, as with random augmentation"
-_CHANGE_NOTHING = ("Prefetch", "Options", "Cache", "AssertCardinality")
+_CHANGE_NOTHING = ("Prefetch", "Options", "AssertCardinality")
 _MAPS = ("Map", "ParallelMap")
 _BATCHES = ("Batch", "ParallelBatch")
 _COUNTED = ("Repeat", "Take", "Skip")
@@ -56,8 +55,7 @@ def _dataset(dataset: Any) -> Whole:
         dataset = dataset._input_dataset
     while stages and _kind(stages[0]) in ("Take", "Skip"):  # what is cut off need not be read
         dataset = stages.pop(0)
-    shuffles = data.dataset_shuffles(dataset)
-    if shuffles:
+    if data.dataset_shuffles(dataset):
         raise Refusal("is shuffled before it is cut up, filtered or joined")
     if any(map(_draws, stages)):
         raise Refusal(_CHANGES)
@@ -69,18 +67,19 @@ def _dataset(dataset: Any) -> Whole:
             if _kind(stage) in _MAPS:
                 start = start.map(stage._map_func._func)
             elif _kind(stage) in _BATCHES:
-                start = start.batch(ROWS_READ_AT_ONCE)
+                start = start.batch(stage._batch_size)
         return start
 
     if int(getattr(dataset, "cardinality", int)()) == -1:
         raise Refusal("has no end")
+    # Other batches must give the same rows, or else a map draws at random or looks across its batch.
+    start = dataset.take(BATCHES_READ_AGAIN if is_batched else ROWS_READ_AGAIN)
+    first, again = _batches(in_order(start)), _batches(in_order(start.skip(1)))
+    skipped = data.row_count(first[0]) if is_batched else 1
+    if again and not _are_close(data.taken(_joined(first), slice(skipped, None)), _joined(again)):
+        raise Refusal(_CHANGES)
     batches = _batches(in_order(dataset))
     rows = _joined(batches)
-    # Other batches must give the same rows, or else a map draws at random or looks across its batch.
-    skipped = data.row_count(batches[0]) if is_batched else 1
-    again = _batches(in_order(dataset.skip(1).take(2 if is_batched else ROWS_READ_AGAIN)))
-    if again and not _starts_with(data.taken(rows, slice(skipped, None)), _joined(again)):
-        raise Refusal(_CHANGES)
     if is_batched:
         operations.insert(0, _batching(batches))
     return list(rows), operations
@@ -91,11 +90,10 @@ def _kind(dataset: Any) -> str:
 
 
 def _is_understood(dataset: Any, later: List[Any]) -> bool:
+    """A cache is not, since it freezes what comes before it."""
     kind = _kind(dataset)
     if kind == "Shuffle":
         return dataset._reshuffle_each_iteration is not False
-    if kind == "Cache":  # it freezes what comes before
-        return False
     if kind in _BATCHES:  # an earlier one makes windows
         return not any(_kind(stage) in _BATCHES for stage in later)
     return kind in (*_CHANGE_NOTHING, *_MAPS, *_COUNTED)
@@ -134,7 +132,7 @@ def _sequence(sequence: Any, shuffle: bool) -> Whole:
     rows = _joined(first)
     operations = [_batching(first)]
     if _contents(first) == _contents(second):
-        if shuffle or not _starts_with(rows, _joined(second)):
+        if shuffle or not _are_close(rows, _joined(second)):
             operations.append({"name": "shuffle"})
     elif _contents(zip(*flattened(rows))) == _contents(zip(*flattened(_joined(second)))):
         operations.insert(0, {"name": "shuffle"})
@@ -170,11 +168,11 @@ def _joined(batches: List[Batch]) -> Any:
 
 def _batching(batches: List[Batch]) -> Document:
     sizes = [data.row_count(batch) for batch in batches]
-    if any(size != max(sizes) for size in itertools.islice(sizes, len(sizes) - 1)):
+    if any(size != max(sizes) for size in sizes[:-1]):
         raise Refusal("has batches of different sizes")
     return {"name": "batch", "number": sizes[0]}
 
 
-def _starts_with(rows: Any, first: Any) -> bool:
-    pairs = zip(flattened(data.taken(rows, slice(data.row_count(first)))), flattened(first))
+def _are_close(rows: Any, others: Any) -> bool:
+    pairs = zip(flattened(rows), flattened(others))
     return all(one.shape == other.shape and np.allclose(one, other, equal_nan=True) for one, other in pairs)
