@@ -5,6 +5,7 @@ import re
 import shutil
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import edited, write
@@ -14,9 +15,11 @@ import repro
 from repro.checking.port import check_port
 from repro.errors import ReproError
 from repro.experiment import catalogue
+from repro.files import write_json
 from repro.keras import callbacks, schedules
 from repro.porting import destination
 from repro.porting.callbacks import CALLBACKS
+from repro.porting.experiment import experiment_code
 from repro.porting.formatting import formatted
 from repro.porting.schedules import SCHEDULES
 from repro.sources.recording.format import recording_beside
@@ -52,7 +55,7 @@ def log(planned, shown=None, names=("accuracy", "loss"), bar=KERAS_3, first=1):
 
 def statement_of(ported, number):
     """How the module makes one of its fits, on one line."""
-    found = re.search(rf"(?ms)^fit_{number} = (.*?)\n\n", ported.module.read_text())
+    found = re.search(rf"(?ms)^fit_{number} = (.*?)\n(\n|fit)", ported.module.read_text())
     return re.sub(r"(?<=[(\[])\n *|,?\n *(?=[)\]])", "", found[1]).replace("\n", "").replace("    ", " ")
 
 
@@ -104,10 +107,7 @@ def many(tmp_path_factory):
         ),
         ("model.fit(x, y, epochs=2)", log(2)),
         ("for step in range(3):\n    print(f'step: {step}, loss: 0.5')", "step: 0, loss: 0.5\nstep: 1, loss: 0.4\n"),
-        (
-            "new().fit(x, y, epochs=8)\nnew(metrics=[keras.metrics.AUC()]).fit(x, y, epochs=3)",
-            log(3, names=("auc_7", "loss", "surprise")),
-        ),
+        ("new(metrics=[keras.metrics.AUC()]).fit(x, y, epochs=3)", log(3, names=("auc_7", "loss", "surprise"))),
         ("model.evaluate(x_test, y_test)", "1/1 ━━━━━━━━━━━━━━━━━━━━ 0s 9ms/step - accuracy: 0.5000 - loss: 0.5000\n"),
     )
     return repro.port(source, folder / "out" / "many.py")
@@ -150,9 +150,6 @@ class TestManyFits:
         assert many.fits[4].epochs == 2
         assert "The code in cell 5 makes 7 epochs, and its log shows 2." in many.doubts
         assert "makes 7 epochs" in repr(many)
-
-    def test_a_call_whose_log_is_gone_does_not_take_the_next(self, many):
-        assert many.fits[-1].epochs == 3 and not any("cell 8" in doubt.lower() for doubt in many.doubts)
 
     def test_metrics_get_the_ports_names_and_those_that_it_lacks_are_left_out(self, many):
         figures = catalogue.load(many.module).experiment.references.figures
@@ -279,7 +276,7 @@ class TestSteering:
     def test_callbacks_that_changed_nothing_are_left_out(self, steered):
         text = steered.module.read_text()
         assert "ModelCheckpoint" not in text and "ShowRate" not in text and "print(" not in text
-        assert "callbacks" not in statement_of(steered, 4)
+        assert "EarlyStopping" not in statement_of(steered, 4)
         assert any("EarlyStopping" in note and "'val_acc'" in note for note in steered.notes)
 
     def test_a_fit_that_stopped_early_gets_all_its_epochs_and_the_callback(self, steered):
@@ -308,7 +305,8 @@ class TestSteering:
 
 @needs_keras
 def test_a_folder_gives_a_port_for_each_notebook_that_allows_one(cli):
-    notebook(Path("course/week 1/random.ipynb"), START, "new().fit(x, y, verbose=0)")
+    lost_its_first_log = "new().fit(x, y, epochs=8)\nnew().fit(x, y, epochs=3)", log(3)
+    notebook(Path("course/week 1/random.ipynb"), START, lost_its_first_log)
     notebook(Path("course/.ipynb_checkpoints/old.ipynb"), START, "new().fit(x, y)")
     notebook(Path("course/week 2/plots.ipynb"), "print(1)")
     write("course/damaged.ipynb", '{"cells": [')
@@ -320,9 +318,25 @@ def test_a_folder_gives_a_port_for_each_notebook_that_allows_one(cli):
         "plots.ipynb": ("no fit", None),
     }
     assert (finished.status, finished.json["next"]) == (1, "repro run ./ports")
+    assert [fit.call for fit in recording_beside(Path("ports/random_port.py")).fits] == [2]
     assert cli("run", "./ports").status == 0
     again = cli("port", "course", "--to", "ports")
     assert again.status == 2 and "nothing is overwritten" in again.err
+
+
+def test_fits_that_a_loop_repeats_are_written_as_a_loop():
+    links = [None, 0, 1, 2, 3, None, None, None, None, 4]
+    fits = [SimpleNamespace(place="cell 1", call=call, continues=link) for call, link in enumerate(links)]
+    fresh = {"model": "dict", "data": "1", "loss": "max", "optimizer": "keras.optimizer('sgd')", "epochs": "2"}
+    arguments = [fresh if link is None else {"data": "1", "loss": "max", "epochs": "1"} for link in links]
+    code = formatted(experiment_code(fits, arguments, []))
+    names = {"keras": repro.Keras("3"), "replace": dataclasses.replace, "__file__": "a.py"}
+    write_json(Path("a.references.json"), repro.References())
+    exec(f"from repro import *\n{code}", names)
+    made = names["experiment"].fits
+    assert [fit.continues and made.index(fit.continues.fit) for fit in made] == links
+    assert [fit.epochs for fit in made] == [2 if link is None else 1 for link in links]
+    assert code.count("for _ in range(3):") == 2
 
 
 def test_modules_in_a_folder_have_valid_names_of_their_own():

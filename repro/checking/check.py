@@ -51,6 +51,7 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
             compared += sorted(rows, key=lambda row: list(Aspect).index(row.aspect))
     if len(experiment.fits) != len(recording.fits):
         remark = f"the recording has {len(recording.fits)} and the port {len(experiment.fits)}; record it again"
+        remark = ". ".join([remark, *recording.left_out[:1]]).rstrip(".")
         compared.append(Compared(Aspect.SETTINGS, "every fit", "unchecked", remark=remark))
     return StepCheck(recording.source, recording.keras, compared, recording.doubts)
 

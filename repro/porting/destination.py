@@ -18,6 +18,10 @@ from repro.sources.recording.format import recording_path
 _IN_KERAS = {"keras", "tensorflow", "tf_keras"}  # which another environment may hold
 
 
+class TakenError(ReproError):
+    """A file of the port exists already."""
+
+
 def require_free(module: Path) -> None:
     if module.suffix != ".py":
         raise ReproError(f"{option('to')} names a Python module, such as mine.py, not {module}.")
@@ -43,7 +47,8 @@ def modules_for(notebooks: list[Path], folder: Path) -> dict[Path, Path]:
     for notebook, stem in zip(notebooks, stems, strict=True):
         if stems.count(stem) > 1:
             stem = identifier(f"{notebook.resolve().parent.name}_{notebook.stem}".lower())
-        if _shadows_library(stem) or (notebook.parent / f"{stem}.py").exists():
+        namesake = notebook.parent / f"{stem}.py"  # which its data code may import
+        if _shadows_library(stem) or (namesake.exists() and not references_path(namesake).exists()):
             stem = f"{stem}_port"
         names.append(identifier(stem, names))
     return {notebook: folder / f"{name}.py" for notebook, name in zip(notebooks, names, strict=True)}
@@ -75,5 +80,5 @@ def _shadows_library(name: str) -> bool:
     return name in RESERVED_NAMES | _IN_KERAS or PathFinder.find_spec(name, libraries) is not None
 
 
-def _exists(path: Path) -> ReproError:
-    return ReproError(f"{path} exists, and nothing is overwritten. Choose another name with {option('to')}.")
+def _exists(path: Path) -> TakenError:
+    return TakenError(f"{path} exists, and nothing is overwritten. Choose another name with {option('to')}.")

@@ -6,7 +6,8 @@ from pathlib import Path
 from repro.experiment.references import References
 from repro.porting.callbacks import Callbacks
 from repro.porting.data import DataCode, write_data
-from repro.porting.draft import Arguments, Draft, Section, call, comment, literal
+from repro.porting.draft import Arguments, Draft, Section, comment, literal
+from repro.porting.experiment import experiment_code, fit_name
 from repro.porting.formatting import formatted
 from repro.porting.model import ModelCode, write_model
 from repro.porting.optimizer import write_optimizer
@@ -15,21 +16,6 @@ from repro.porting.references import references_for
 from repro.sources.recording.blueprint import Blueprint
 from repro.sources.recording.format import Recording
 from repro.sources.recording.source import Source
-
-# The arguments of `Fit` in the order in which they are written, each with the code of its default.
-_ARGUMENTS = {
-    **dict.fromkeys(("model", "data", "loss", "loss_weights", "optimizer"), "None"),
-    **dict.fromkeys(("metrics", "weighted_metrics"), "[]"),
-    "epochs": "1",
-    "initial_epoch": "0",
-    "batch_size": "32",
-    "shuffle": "None",
-    "validation_split": "0.0",
-    **dict.fromkeys(("steps_per_epoch", "validation_steps", "class_weight", "sample_weight"), "None"),
-    **dict.fromkeys(("callbacks", "frozen"), "[]"),
-    "penalty": "None",
-}
-MOST_CHANGES = 3  # for a fit to be written as a variation of an earlier one
 
 
 @dataclass(frozen=True)
@@ -59,13 +45,12 @@ def write_module(source: Source, recording: Recording, blueprints: list[Blueprin
         arguments.append(own)
 
     references, without = references_for(source, fits, [model.metrics for model in models], draft.notes)
-    names_release = arguments[0]["optimizer"].startswith("keras.")  # which an experiment takes its release from
     parts = [
         f'"""A PyTorch port of {comment(references.source)}."""',
         "\n".join(dict.fromkeys(draft.imports)),
         f"keras = Keras({literal(draft.release)})  # {_remark_on_release(source)}",
         *(definition for section in Section for definition in draft.definitions[section]),
-        _experiment(fits, arguments, without, names_release),
+        experiment_code([fit.recorded for fit in fits], arguments, without),
     ]
     return Written(formatted("\n\n".join(parts) + "\n"), references, references.without(*without), draft, fits)
 
@@ -80,7 +65,7 @@ def _draft_with_data(
 
     def write(without_images: set[int]) -> tuple[Draft, list[DataCode]]:
         draft = Draft(module, release)
-        draft.names.update(map(_name, range(len(fits))))
+        draft.names.update(map(fit_name, range(len(fits))))
         return draft, [
             write_data(draft, fit.recorded, fit.blueprint.feeding, source, fit.tested, first not in without_images)
             for fit, first in zip(fits, firsts, strict=True)
@@ -110,63 +95,3 @@ def _lengths_and_weights(fit: PlannedFit) -> Arguments:
     if fit.recorded.class_weight:
         arguments["class_weight"] = literal(fit.recorded.class_weight)
     return arguments
-
-
-def _name(index: int) -> str:
-    return f"fit_{index + 1}"
-
-
-def _experiment(fits: list[PlannedFit], arguments: list[Arguments], without: list[str], names_release: bool) -> str:
-    references = "References.beside(__file__)"
-    if without:
-        references += call(".without", *map(literal, without))
-    named = {"references": references} if names_release else {"references": references, "keras": "keras"}
-    if len(fits) == 1:
-        return f"experiment = {_spread_out(call('Experiment', _new_fit(arguments[0]), named=named))}"
-    statements = [
-        f"# {comment(_title(fits, index))}\n{_name(index)} = {_fit(fits, arguments, index)}\n"
-        for index in range(len(fits))
-    ]
-    return "\n".join([*statements, f"experiment = {call('Experiment', *map(_name, range(len(fits))), named=named)}"])
-
-
-def _title(fits: list[PlannedFit], index: int) -> str:
-    fit = fits[index].recorded
-    first = next(place for place, other in enumerate(fits) if other.recorded.call == fit.call)
-    if first < index:
-        return f"{_name(first)} again, since the source goes on from its weights more than once"
-    return fit.place.capitalize()
-
-
-def _fit(fits: list[PlannedFit], arguments: list[Arguments], index: int) -> str:
-    own, continues = arguments[index], fits[index].recorded.continues
-    if continues is not None:
-        # `continued` takes over all other arguments, and giving one of these is itself a change.
-        meant = {name: own[name] for name in ("model", "optimizer", "initial_epoch", "epochs") if name in own}
-        changes = _changes(arguments[continues], own, ignored=("model", "optimizer", "initial_epoch"))
-        return call(f"{_name(continues)}.continued", named=_in_order(changes | meant))
-    variations = {
-        place: _changes(arguments[place], own) for place in range(index) if fits[place].recorded.continues is None
-    }
-    nearest = min(variations, key=lambda place: len(variations[place]), default=None)
-    if nearest is None or len(variations[nearest]) > MOST_CHANGES:
-        return _new_fit(own)
-    return call("replace", _name(nearest), named=_in_order(variations[nearest]))
-
-
-def _changes(before: Arguments, now: Arguments, ignored: tuple[str, ...] = ()) -> Arguments:
-    before, now = _ARGUMENTS | before, _ARGUMENTS | now
-    return {name: code for name, code in now.items() if code != before.get(name) and name not in ignored}
-
-
-def _new_fit(arguments: Arguments) -> str:
-    return _spread_out(call("Fit", named=_in_order(arguments)))
-
-
-def _in_order(arguments: Arguments) -> Arguments:
-    return {name: arguments[name] for name in _ARGUMENTS if name in arguments} | arguments
-
-
-def _spread_out(code: str) -> str:
-    """A last comma makes the formatter give each argument of the call a line."""
-    return f"{code[:-1]},)"

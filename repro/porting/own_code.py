@@ -24,7 +24,7 @@ def carried(function: OwnFunction, log_names: list[str], define: Define) -> ast.
     """`log_names` are the metrics' names in the source's logs."""
     node = _definition(function)
     _Outside(function.names, define).visit(node)
-    _Rewriter(log_names).visit(node)
+    _Rewriter(log_names, has_all_logs=function.name == "on_epoch_end").visit(node)
     node.body = _without_idle(node.body) or [ast.Pass()]
     node.decorator_list, node.returns = [], None
     arguments = node.args
@@ -92,8 +92,9 @@ class _Outside(ast.NodeTransformer):
 class _Rewriter(ast.NodeTransformer):
     """From Keras's way to the rate and the metrics to that of `keras.callbacks.Callback`."""
 
-    def __init__(self, log_names: list[str]) -> None:
+    def __init__(self, log_names: list[str], has_all_logs: bool) -> None:
         self._log_names = log_names
+        self._has_all_logs = has_all_logs
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         if isinstance(node.value, str) and node.value in self._log_names:
@@ -117,6 +118,9 @@ class _Rewriter(ast.NodeTransformer):
             return expression(_RATE)
         if called == "hasattr" and re.fullmatch(r"self\.model\.optimizer '(lr|learning_rate)'", " ".join(arguments)):
             return ast.Constant(True)
+        is_sure_to_be_there = self._has_all_logs and arguments in ([repr(usual_name(name))] for name in self._log_names)
+        if called == "logs.get" and is_sure_to_be_there:
+            return expression(f"logs[{arguments[0]}]")
         in_math = re.fullmatch(rf"{_KERAS}\.({'|'.join(_IN_MATH)})", called)
         if in_math:
             node.func = expression(f"math.{in_math[1]}")

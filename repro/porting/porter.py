@@ -9,7 +9,7 @@ from pathlib import Path
 from repro.errors import ReproError, describe, option
 from repro.experiment.references import references_path
 from repro.files import write_json
-from repro.porting.destination import modules_for, place, require_free, require_harmless_name
+from repro.porting.destination import TakenError, modules_for, place, require_free, require_harmless_name
 from repro.porting.module import Written, write_module
 from repro.porting.outcome import Ported, PortedFit
 from repro.sources.recording.events import NoKerasError
@@ -38,12 +38,18 @@ class Porter:
         if to.suffix == ".py":
             raise ReproError(f"{folder} is a folder, so give {option('to')} a folder too, and not {to}.")
         modules = modules_for(notebooks, to)
-        for module in modules.values():
-            require_free(module)
-        results = []
+        results, taken = [], []
         for count, (notebook, module) in enumerate(modules.items(), 1):
+            try:
+                require_free(module)
+            except TakenError as error:  # as after Ctrl-C, when the rest is still to do
+                taken.append(error)
+                results.append(Ported(notebook, error=str(error)))
+                continue
             label = f"{count} of {len(modules)}, {notebook.name}"
             results.append(self._labelled(label)._port_or_fail(notebook, module))
+        if taken and not any(ported.module for ported in results):
+            raise taken[0]
         return results
 
     def _labelled(self, label: str) -> "Porter":
@@ -92,7 +98,7 @@ class Porter:
             fits=_fits(written),
             gaps=written.draft.gaps,
             left_out=recording.left_out,
-            notes=list(dict.fromkeys([*_about_numbers(source, recording), *written.draft.notes])),
+            notes=list(dict.fromkeys([*_about_numbers(recording), *written.draft.notes])),
             check=checked,
         )
 
@@ -136,9 +142,7 @@ def _fits(written: Written) -> list[PortedFit]:
     ]
 
 
-def _about_numbers(source: Source, recording: Recording) -> list[str]:
+def _about_numbers(recording: Recording) -> list[str]:
     if any(fit.printed for fit in recording.fits):
         return []
-    if source.printed:
-        return ["What the source printed is not the log of any call of `fit`, so only the step check judges the port."]
-    return [f"There are no printed numbers, so only the step check judges the port. {option('log')} can supply them."]
+    return [f"No fit has printed numbers, so only the step check judges the port. {option('log')} can supply them."]

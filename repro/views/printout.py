@@ -49,7 +49,7 @@ def printout_view(printout: Printout, port: Port | None) -> RenderableType:
         *(plain(warning, "yellow") for warning in printout.warnings),
     ]
     if not port:
-        return Group(*parts, Text("To start a port, add --fit K --to mine.py."))
+        return Group(*parts, Text("To start a port by hand, add --fit K --to mine.py. `repro port` writes all of it."))
     contents = _counted(port.figures, "printed number")
     if port.layers:
         contents += f" and {_counted(port.layers, 'layer')}"

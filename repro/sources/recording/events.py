@@ -97,20 +97,26 @@ class Events:
             cells.discard(calls[-1].cell)
         return pair_up(self._source, calls, cells)
 
+    def left_out(self) -> list[str]:
+        sentences = [f"Fit {number} is left out: {problem}." for number, problem in self._problems().items() if problem]
+        if self._early_end and not self._source.printed and len(self._wanted) > 1:
+            sentences.append(f"Any later fit is left out: {self._early_end}.")
+        return sentences
+
     def recording(self, needs_first: bool) -> Recording:
-        numbered = {call.number: call for call in self._calls if call.number is not None}
+        problems = self._problems()
         first = self._wanted[0]
-        last = len(self._source.printed) or max([first, *numbered, *self._lost])
-        numbers = list(takewhile(lambda number: number <= last, self._wanted))
-        problems = {number: problem for number in numbers if (problem := self._problem(number, numbered.get(number)))}
-        if first in problems and (needs_first or len(problems) == len(numbers)):
+        if needs_first and problems[first]:
+            raise ReproError(f"Cannot record fit {first} of {self._source.path}: {problems[first]}.")
+        if all(problems.values()):
+            # That a loop was written by hand says least about what went wrong.
+            first = next((number for number in problems if not self._is_loop(number)), first)
             raise ReproError(f"Cannot record fit {first} of {self._source.path}: {problems[first]}.")
 
-        chains = [self._chain(numbered[number]) for number in numbers if number not in problems]
+        recorded = {number for number, problem in problems.items() if not problem}
+        chains = [self._chain(call) for call in self._calls if call.number in recorded]
         fits = self._linked(sorted({call.index for chain in chains for call in chain}))
-        skipped = []
-        if self._early_end and not problems:
-            skipped.append(f"The source did not run to its end: {self._early_end}.")
+        skipped = [f"The source did not run to its end: {self._early_end}."] if self._early_end else []
         return Recording(
             source=self._source.path.name,
             keras=self._started["keras"],
@@ -118,7 +124,7 @@ class Events:
             printed_by=self._source.printed_by,
             fits=fits,
             doubts=doubts_about(self._source, fits) + self.pairing().doubts,
-            left_out=[f"Fit {number} is left out: {problem}." for number, problem in problems.items()],
+            left_out=self.left_out(),
             skipped=skipped + list(dict.fromkeys(self._skipped))[:MOST_SKIPPED],
         )
 
@@ -157,6 +163,16 @@ class Events:
             add(self._calls[index], is_repeat=False)
         return fits
 
+    def _problems(self) -> dict[int, str | None]:
+        """Of each wanted fit that the source is known to have."""
+        numbered = {call.number: call for call in self._calls if call.number is not None}
+        last = len(self._source.printed) or max([self._wanted[0], *numbered, *self._lost])
+        numbers = takewhile(lambda number: number <= last, self._wanted)
+        return {number: self._problem(number, numbered.get(number)) for number in numbers}
+
+    def _is_loop(self, number: int) -> bool:
+        return bool(self._source.printed) and self._source.printed[number - 1].style == "loop"
+
     def _problem(self, number: int, call: Call | None) -> str | None:
         if call is None:
             return self._lost.get(number) or self._early_end or self._why_never_called(number)
@@ -184,8 +200,8 @@ class Events:
         if self._source.printed:
             printed = self._source.printed[number - 1]
             place = "the source" if self._source.log else f"cell {printed.cell + 1}"
-            if printed.style == "loop":
-                return f"its log is of a training loop in {place} that does not use Keras's `fit`"
+            if self._is_loop(number):
+                return f"its log is of a training loop in {place}, and not of `fit`. Start its port with `repro import`"
             return f"no call of Keras's `fit` in {place} can have printed its log{hint}"
         if self._calls:
             return f"the source calls `fit` only {len(self._calls)} time(s){hint}"

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec import structs
+
 from repro.errors import ReproError, option
 from repro.keras.releases import family_of, quirks_of
 from repro.sources.printed.printout import PrintedFit
@@ -69,11 +71,14 @@ def record_with_blueprints(
     deadline = _deadline(time_limit)
     events = _run_source(source, _wanted(source, fit, None if fit is None else 1), python, deadline, progress, folder)
     has_only_loops = source.printed and all(printed.style == "loop" for printed in source.printed)
+    left_out = []
     if fit is None and has_only_loops and events.has_only_unnumbered_calls():
         progress("Running it again, to record the fits that printed nothing")
+        left_out = events.left_out()
         source = source.without_logs()
         events = _run_source(source, _wanted(source, None, None), python, deadline, progress, folder)
-    return events.recording(needs_first=fit is not None), events.blueprints()
+    recording = events.recording(needs_first=fit is not None)
+    return structs.replace(recording, left_out=left_out + recording.left_out), events.blueprints()
 
 
 def _deadline(time_limit: float) -> float:
@@ -111,12 +116,13 @@ def _run_source(
         return events
 
     # Recording a fit takes seconds, so those that are not wanted are passed over, unless the log shows a need.
-    events = run(any(printed.continues for printed in _printed(source, wanted)), Pairing())
+    continues = any(printed.continues for printed in _printed(source, wanted))
+    events = run(continues, Pairing())
     pairing = events.pairing()
     if pairing.changes_order:
         progress("Running it again, now that it is known which calls printed its logs")
-        events = run(True, pairing)
-    elif events.lacks_earlier_fits():
+        events = run(continues or events.lacks_earlier_fits(), pairing)
+    if events.lacks_earlier_fits():
         progress("Running it again, to record the earlier fits that it continues")
         events = run(True, pairing)
     return events

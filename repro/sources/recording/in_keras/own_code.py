@@ -38,6 +38,7 @@ class OwnCode:
             name: value for kind in kinds[-2::-1] if not is_from_keras(kind) for name, value in vars(kind).items()
         }
         members.update(vars(callback))
+        self._within = []
         used = [name for name in members if name.startswith("on_")]
         methods, attributes = [], {}
         for name in used:  # which grows
@@ -60,7 +61,10 @@ class OwnCode:
             raise NotPlain
         if any(step.opname == "STORE_DEREF" and step.argval in code.co_freevars for step in instructions):
             raise NotPlain
-        outside = {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}
+        try:
+            outside = {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or ())}
+        except ValueError:  # a variable has no value yet
+            raise NotPlain from None
         outside.pop("__class__", None)
         if any(value is self._model for value in outside.values()):  # no stand-in can take its place there
             raise NotPlain

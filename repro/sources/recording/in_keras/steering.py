@@ -80,18 +80,23 @@ def _is_idle(callback: Any, names: List[str], others: List[Any]) -> bool:
 def _rehearsed(
     callbacks: List[Any], model: Any, names: List[str], fit: Document, rate: Any
 ) -> Tuple[Dict[int, Document], Optional[Document]]:
-    """The code of each callback by its id, and what they do together. Nothing, unless all are plain Python."""
+    """The code of each callback that is plain Python, by its id. If all of them are, also what they do together."""
     code = OwnCode(model)
-    with suppress(Exception):  # they are not plain, or need more than the stand-in has
-        described = [code.callback(callback) for callback in callbacks]
-        if described:
-            rehearsal = rehearse(callbacks, described, code, names, fit, rate if isinstance(rate, float) else 1.0)
-            return dict(zip(map(id, callbacks), described)), rehearsal
-    return {}, None
+    described = {}
+    for callback in callbacks:
+        with suppress(NotPlain):
+            described[id(callback)] = code.callback(callback)
+    if not callbacks or len(described) < len(callbacks):
+        return described, None
+    try:
+        start = rate if isinstance(rate, float) else 1.0
+        return described, rehearse(callbacks, list(described.values()), code, names, fit, start)
+    except Exception:  # one of them needs more than the stand-in has
+        return described, None
 
 
 def _schedule_in(callback: Any, model: Any) -> Optional[Document]:
     try:
         return OwnCode(model).function(getattr(callback, "schedule", None))
-    except (NotPlain, ValueError):  # the latter of a variable that has no value yet
+    except NotPlain:
         return None
