@@ -120,7 +120,7 @@ class TestManyFits:
 
     def test_a_log_that_no_fit_printed_is_named_and_keeps_the_port_from_being_complete(self, many):
         (left_out,) = many.left_out
-        assert "Fit 6" in left_out and "training loop in cell 7" in left_out
+        assert "fit 6" in left_out and "training loop in cell 7" in left_out
         assert (many.result, many.complete) == ("partial", False)
 
     def test_fits_are_linked_through_silent_ones_and_one_that_is_continued_twice_is_trained_twice(self, many):
@@ -215,8 +215,8 @@ STEERED = """
             rate = tf.math.rsqrt(self.size) * tf.minimum(tf.math.rsqrt(step), step * 4 ** -1.5)
             return tf.cond(step < 5, lambda: rate, lambda: rate / 2)
 
-        def get_config(self):
-            return {}
+    def give_up():
+        setattr(model, "stop_training", True)
 
     def halving(every):
         return lambda epoch, rate: rate / 2 if epoch % every == 1 else rate * tf.math.exp(-0.1)
@@ -238,7 +238,8 @@ STEERED = """
         validation_data=held_out,
     )
     fit(new(), Scheduler(lambda epoch: float(tf.reduce_max([0.1 / (1 + epoch), 0.03]))))
-    fit(new(), Shrink())
+    model = new()
+    fit(model, Shrink(), keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: give_up()))
     fit(new(optimizers.Ftrl()))
 """
 
@@ -261,7 +262,13 @@ class TestSteering:
     def test_only_the_fits_with_a_gap_are_unchecked(self, steered):
         assert steered.check.differences == []
         assert {item.fit for item in steered.check.unchecked} == {7, 8}
-        assert [gap.what for gap in steered.gaps] == ["the callback Shrink", "the optimiser Ftrl"]
+        assert [gap.what for gap in steered.gaps] == [
+            "the callback Shrink",
+            "the callback LambdaCallback",
+            "the optimiser Ftrl",
+        ]
+        lines = steered.source.read_text().splitlines()
+        assert "class Shrink" in lines[int(steered.gaps[0].place.split()[1]) - 2]
         assert steered.result == "gaps" and "holds what you wrote against real Keras" in " ".join(repr(steered).split())
 
     def test_the_numbers_come_from_the_log(self, steered):

@@ -54,9 +54,9 @@ class Callbacks:
         """None for one that changes nothing."""
         names = fit.blueprint.steering.log_names
         if callback.is_custom:
-            return write_callback(self._draft, fit.recorded, callback.kind, origin.own, names)
+            return write_callback(self._draft, callback.kind, origin, names)
         if callback.kind == "LearningRateScheduler":
-            return call("keras.callbacks.LearningRateScheduler", write_scheduler(self._draft, fit, origin.schedule))
+            return call("keras.callbacks.LearningRateScheduler", write_scheduler(self._draft, fit, origin))
         if callback.kind not in CALLBACKS:
             return write_gap(self._draft, callback.kind, f"the callback {callback.kind}", fit.recorded.place)
         settings = dict(callback.config)

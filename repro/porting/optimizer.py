@@ -51,7 +51,7 @@ def write_optimizer(draft: Draft, fit: RecordedFit, steering: Steering, behaves_
     arguments = {}
     rate = settings.pop("lr", None)
     if isinstance(rate, dict | str):
-        arguments["learning_rate"] = write_schedule(draft, fit, steering, rate)
+        arguments["learning_rate"] = write_schedule(draft, steering, rate)
     elif rate is not None and not _is_default(rate, defaults["lr"]):
         arguments["learning_rate"] = literal(rate)
     for setting, value in settings.items():

@@ -17,7 +17,7 @@ from repro.porting.own_code import NotPlainError, carried, code_of, expression
 from repro.porting.plan import PlannedFit
 from repro.sources.recording.format import RecordedFit
 from repro.sources.recording.in_keras.scripted import BATCH_HOOKS
-from repro.sources.recording.steering import OwnCallback, OwnFunction
+from repro.sources.recording.steering import CallbackOrigin, OwnCallback, OwnFunction
 
 RATE_TOLERANCE = 1e-5  # the source may have computed it in float32
 _NUMPY = "import numpy as np"
@@ -30,15 +30,16 @@ _STEERING = ("self.model.stop_training", "self.learning_rate")
 _OF_OUR_CALLBACK = ("optimizer", "keras", "learning_rate")
 
 
-def write_callback(draft: Draft, fit: RecordedFit, kind: str, own: OwnCallback | None, names: list[str]) -> str | None:
+def write_callback(draft: Draft, kind: str, origin: CallbackOrigin, names: list[str]) -> str | None:
     """The call that makes it, or None if it steers nothing. `names` are those of the source's logs."""
+    own = origin.own
     try:
         if own is None:
             raise NotPlainError
         # First on another draft, so that a failure leaves no half of it behind
         methods = _class_body(Draft(draft.module, draft.release), own, names)
     except NotPlainError:
-        return write_gap(draft, kind, f"the callback {kind}", fit.place)
+        return write_gap(draft, kind, f"the callback {kind}", origin.place)
     if not any(map(_steers, methods)):
         return None
     return _new_callback(draft, kind, _class_body(draft, own, names))
@@ -49,15 +50,15 @@ def write_gap(draft: Draft, kind: str, what: str, place: str) -> str:
     return _new_callback(draft, kind, ast.parse(hook).body)
 
 
-def write_scheduler(draft: Draft, fit: PlannedFit, function: OwnFunction | None) -> str:
+def write_scheduler(draft: Draft, fit: PlannedFit, origin: CallbackOrigin) -> str:
     """The name of the source's function, if it gives the recorded rates here too, or else of a table of those."""
-    recorded = fit.recorded
+    recorded, function = fit.recorded, origin.schedule
     if function and _gives_recorded_rates(Draft(draft.module, draft.release), recorded, function):
         return _define_function(draft, [], function, is_scheduler=True)
     kinds = [callback.kind for callback in recorded.callbacks]
     others_set_rate = "ReduceLROnPlateau" in kinds or (recorded.rehearsal and recorded.rehearsal.sets_rate)
     if others_set_rate or fit.epochs > recorded.epochs:  # a table would not follow them, or would be too short
-        body = draft.gap("the function of LearningRateScheduler", recorded.place)
+        body = draft.gap("the function of LearningRateScheduler", origin.place)
     else:
         rates = [float(f"{rate:.7g}") for rate in recorded.epoch_rates]
         index = f"epoch - {recorded.initial_epoch}" if recorded.initial_epoch else "epoch"

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from repro.porting.draft import Draft, Section, call, literal
-from repro.sources.recording.format import RecordedFit
 from repro.sources.recording.steering import Steering
 
 _NEEDED = object()
@@ -62,7 +61,7 @@ _OPERATIONS: dict[str, tuple[Any, str]] = {
 }
 
 
-def write_schedule(draft: Draft, fit: RecordedFit, steering: Steering, rate: dict[str, Any] | str) -> str:
+def write_schedule(draft: Draft, steering: Steering, rate: dict[str, Any] | str) -> str:
     kind = str(rate.get("class_name")) if isinstance(rate, dict) else rate
     if isinstance(rate, dict) and kind in SCHEDULES and not steering.has_own_schedule:
         given = rate["config"]
@@ -72,7 +71,7 @@ def write_schedule(draft: Draft, fit: RecordedFit, steering: Steering, rate: dic
         formula = _code(_folded(steering.schedule_formula))
         body = f"step = torch.tensor(steps_done, dtype=torch.float64)\n    return float({_tidied(formula)})"
     except LookupError:
-        body = draft.gap(f"the learning-rate schedule {kind}", fit.place)
+        body = draft.gap(f"the learning-rate schedule {kind}", steering.schedule_place)
     return draft.define(
         Section.TRAINING, "learning_rate", lambda name: f"def {name}(steps_done: int) -> float:\n    {body}"
     )

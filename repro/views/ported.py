@@ -79,7 +79,8 @@ class PortedSource(Ported):
             yield from (plain(f"- {gap.what}, from {gap.place}") for gap in self.gaps)
             yield plain("This command then holds what you wrote against real Keras, and trains the port:")
         else:
-            yield plain(check.summary, "bold")
+            lacks = " It is not complete, since it leaves out some of the source's fits." if self.left_out else ""
+            yield plain(check.summary + lacks, "bold")
             yield plain("To train it and check its numbers:")
 
     def __repr__(self) -> str:

@@ -98,7 +98,9 @@ class Events:
         return pair_up(self._source, calls, cells)
 
     def left_out(self) -> list[str]:
-        sentences = [f"Fit {number} is left out: {problem}." for number, problem in self._problems().items() if problem]
+        sentences = [
+            f"The source's fit {number} is left out: {why}." for number, why in self._problems().items() if why
+        ]
         if self._early_end and not self._source.printed and len(self._wanted) > 1:
             sentences.append(f"Any later fit is left out: {self._early_end}.")
         return sentences

@@ -30,6 +30,7 @@ class OwnCallback(Struct, frozen=True):
 
 class CallbackOrigin(Struct, frozen=True):
     identity: int  # the same for each fit that gets this very object
+    place: str  # of its code if the source has that, and else of the fit
     schedule: OwnFunction | None = None  # of a LearningRateScheduler
     own: OwnCallback | None = None  # of a class of the source's own, if it is plain Python
 
@@ -42,4 +43,5 @@ class Steering(Struct, frozen=True):
     reuses_optimizer: bool  # it has trained other weights before
     has_own_optimizer: bool
     has_own_schedule: bool
-    schedule_formula: Any  # of that one: a number, "step", or a list of an operation and its formulas
+    schedule_place: str
+    schedule_formula: Any  # of its own schedule: a number, "step", or a list of an operation and its formulas

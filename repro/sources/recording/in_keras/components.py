@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Tuple
 
 from .data import output_names
 from .library import flattened, is_from_keras
-from .own_code import stored_attributes
+from .own_code import words_in
 from .report import Document, config_of, name_of, plain
 
 _ONLY_REPORTING = (
@@ -32,7 +32,7 @@ _CALLBACK_SETTINGS = {
     "ModelCheckpoint": ("monitor", "mode", "save_best_only", "save_weights_only"),
 }
 _STEERING_KINDS = ("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler")
-# A callback of the source's own steers the fit if its code has any of these names, or may set an optimiser's attribute.
+# A callback of the source's own steers the fit if its code has any of these names, or sets one of an optimiser's below.
 _STEERING = {
     "stop_training",
     "_set_hyper",
@@ -46,6 +46,7 @@ _STEERING = {
     "reset_states",
     "reset_state",
 }
+_OF_OPTIMIZER = {"optimizer", "lr", "learning_rate", "momentum", "beta_1", "beta_2", "rho", "decay", "weight_decay"}
 
 
 def describe_losses(model: Any, compiled: Dict[str, Any]) -> List[Document]:
@@ -131,12 +132,10 @@ def steers(callback: Any) -> bool:
     if not is_custom(callback) or any(is_from_keras(kind) and kind.__name__ in _STEERING_KINDS for kind in kinds):
         return True
     owners = [callback, *(kind for kind in kinds if not is_from_keras(kind))]
-    codes = [value.__code__ for owner in owners for value in vars(owner).values() if inspect.isfunction(value)]
-    return any(
-        _STEERING.intersection(code.co_names)
-        or ("optimizer" in code.co_names and ("setattr" in code.co_names or stored_attributes(code)))
-        for code in codes
-    )
+    members = [getattr(value, "__func__", value) for owner in owners for value in vars(owner).values()]
+    words, stored = words_in([member for member in members if inspect.isfunction(member)])
+    sets_optimizer = "optimizer" in words and ("setattr" in words or stored & _OF_OPTIMIZER)
+    return bool(words & _STEERING or sets_optimizer)
 
 
 def epoch_rates(callbacks: List[Any], rate: Any, epochs: range) -> List[float]:

@@ -59,11 +59,16 @@ class Names:
 
     def place_of(self, thing: Any, function: Any) -> str:
         """Where the source defines the function, or else where it makes the layer."""
-        code = getattr(function, "__code__", None)
-        if code and code.co_filename.startswith(self._own_files):
-            in_cell = re.search(r" (cell \d+)$", code.co_filename)
-            return in_cell.group(1) if in_cell else f"line {code.co_firstlineno} in {code.co_filename.split('/')[-1]}"
-        return self._made.get(id(thing), (None, self._runner.place, ""))[1]
+        return defined_in(function, self._own_files) or self._made.get(id(thing), (None, self._runner.place, ""))[1]
+
+
+def defined_in(function: Any, own_files: str) -> str:
+    """Its cell or line. It is empty for anything but a function of the source."""
+    code = getattr(function, "__code__", None)
+    if not code or not code.co_filename.startswith(own_files):
+        return ""
+    in_cell = re.search(r" (cell \d+)$", code.co_filename)
+    return in_cell.group(1) if in_cell else f"line {code.co_firstlineno} in {code.co_filename.split('/')[-1]}"
 
 
 def attributes_of(layer: Any) -> Iterator[Tuple[str, Any]]:

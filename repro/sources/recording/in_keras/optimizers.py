@@ -5,9 +5,9 @@ from typing import Any, Dict, List, Optional, Tuple
 import numpy as np
 
 from . import probes
-from .library import Library, arguments_of, wrap
+from .library import Library, arguments_of, is_from_keras, replaced, wrap
 from .probes import NDArray
-from .report import Document, config_of, plain, stored
+from .report import Document, Refusal, plain, stored
 
 SAMPLED_RATES = 100
 
@@ -37,7 +37,7 @@ class Optimizers:
     def describe(self, optimizer: Any, total_steps: Optional[int]) -> Document:
         return {
             "kind": type(optimizer).__name__,
-            "config": _as_arguments(optimizer, config_of(optimizer)),
+            "config": settings_of(optimizer),
             "given": self._given.get(id(optimizer), (None, {}))[1],
             "path": stored(self._path(renewed(optimizer))),
             "rates": _rates(optimizer, total_steps or probes.OPTIMIZER_STEPS),
@@ -69,7 +69,9 @@ _KINDS = ("SGD", "RMSprop", "Adam", "AdamW", "Adamax", "Nadam", "Adadelta", "Ada
 
 def renewed(optimizer: Any) -> Any:
     """An optimiser with the same settings that has taken no step."""
-    config = _as_arguments(optimizer, optimizer.get_config())
+    config = _arguments(optimizer)
+    if config.get("use_ema"):
+        raise Refusal("its optimiser keeps a moving average of the weights (use_ema)")
     schedule = schedule_of(optimizer)
     if schedule is not None:
         config["learning_rate"] = schedule  # one of the source's own may not come back from its config
@@ -84,8 +86,18 @@ def renewed(optimizer: Any) -> Any:
     return fresh
 
 
-def _as_arguments(optimizer: Any, config: Document) -> Document:
-    """Up to TensorFlow 2.10, Nadam's config calls its `schedule_decay` `decay`, though the rate does not decay."""
+def settings_of(optimizer: Any) -> Document:
+    return dict(plain(_arguments(optimizer)))
+
+
+def _arguments(optimizer: Any) -> Document:
+    schedule = schedule_of(optimizer)
+    if schedule is None or is_from_keras(schedule):
+        config = dict(optimizer.get_config())
+    else:  # a schedule of the source's own need not have a config
+        with replaced(schedule, "get_config", dict):
+            config = dict(optimizer.get_config())
+    # Up to TensorFlow 2.10, Nadam's config calls its `schedule_decay` `decay`, though the rate does not decay.
     if type(optimizer).__name__ == "Nadam" and "decay" in config:
         config["schedule_decay"] = config.pop("decay")
     return config
@@ -108,7 +120,7 @@ def schedule_of(optimizer: Any) -> Any:
 
 
 def _rates(optimizer: Any, total_steps: int) -> List[Tuple[int, float]]:
-    schedule, config = schedule_of(optimizer), _as_arguments(optimizer, config_of(optimizer))
+    schedule, config = schedule_of(optimizer), settings_of(optimizer)
     decay = config.get("decay") or 0.0
     if schedule is None and not decay:
         return []

@@ -137,8 +137,20 @@ class OwnCode:
         return text
 
 
-def stored_attributes(code: CodeType) -> Set[str]:
-    return {step.argval for step in _instructions(code) if step.opname == "STORE_ATTR"}
+def words_in(functions: List[Any]) -> Tuple[Set[str], Set[str]]:
+    """The names and texts in these functions and in their helpers, and the attributes that they set."""
+    functions, words, stored = list(functions), set(), set()
+    for function in functions:  # which grows
+        for step in _instructions(function.__code__):
+            if not isinstance(step.argval, str):
+                continue
+            words.add(step.argval)
+            if step.opname == "STORE_ATTR":
+                stored.add(step.argval)
+            used = function.__globals__.get(step.argval) if step.opname == "LOAD_GLOBAL" else None
+            if inspect.isfunction(used) and used.__globals__ is function.__globals__ and used not in functions:
+                functions.append(used)
+    return words, stored
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

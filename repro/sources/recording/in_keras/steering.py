@@ -1,5 +1,6 @@
 """What steers a fit: its callbacks, and what the source does to its optimiser. It makes the blueprint's `steering`."""
 
+import inspect
 from contextlib import suppress
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -7,10 +8,11 @@ from . import components
 from .formulas import formula_of
 from .job import Job, Log
 from .library import Library, flattened, is_from_keras
-from .optimizers import rate_in, schedule_of, set_rate
+from .names import defined_in
+from .optimizers import rate_in, schedule_of, set_rate, settings_of
 from .own_code import NotPlain, OwnCode
 from .rehearsal import rehearse
-from .report import Document, config_of, name_of
+from .report import Document, name_of
 
 _MONITORING = ("EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint")
 
@@ -41,13 +43,18 @@ class Steerings:
         is_set_by_hand = isinstance(rate, float) and self._left_at.get(id(optimizer), rate) != rate
         if fit["epoch_rates"]:  # a later fit with this optimiser starts from there
             set_rate(self._library, optimizer, fit["epoch_rates"][-1])
-        self._left_at[id(optimizer)] = rate_in(config_of(optimizer))
+        self._left_at[id(optimizer)] = rate_in(settings_of(optimizer))
         schedule = schedule_of(optimizer)
         has_own_schedule = schedule is not None and not is_from_keras(schedule)
         return {
             "log_names": names,
             "callbacks": [
-                {"identity": id(callback), "schedule": _schedule_in(callback, model), "own": own_code.get(id(callback))}
+                {
+                    "identity": id(callback),
+                    "place": self._place_of(callback) or fit["place"],
+                    "schedule": _schedule_in(callback, model),
+                    "own": own_code.get(id(callback)),
+                }
                 for callback in callbacks
             ],
             "idle_callbacks": [(name_of(callback), str(callback.monitor)) for callback in idle],
@@ -55,8 +62,15 @@ class Steerings:
             "reuses_optimizer": is_reused and not fit["keeps_optimizer"],
             "has_own_optimizer": not is_from_keras(optimizer),
             "has_own_schedule": has_own_schedule,
+            "schedule_place": (self._place_of(schedule) if has_own_schedule else "") or fit["place"],
             "schedule_formula": formula_of(self._library, schedule) if has_own_schedule else None,
         }
+
+    def _place_of(self, thing: Any) -> str:
+        """Where the source defines its class, or the function that it was given."""
+        members = [*vars(type(thing)).values(), *vars(thing).values()]
+        places = [defined_in(member, self._job.mirror) for member in members if inspect.isfunction(member)]
+        return next(filter(None, places), "")
 
     def _log_names(self, fit: Document, log: Optional[Log]) -> List[str]:
         """As the release that printed spelled them."""
