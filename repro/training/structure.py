@@ -106,6 +106,10 @@ def _try_out(network: Network, inputs: Values, training: bool) -> tuple[ForwardP
             for name, buffer in layer.named_buffers(recurse=False):
                 undo.callback(setattr, layer, name, buffer)
                 setattr(layer, name, buffer.clone())
+            for weight in layer.parameters(recurse=False):
+                if not weight.requires_grad:  # a layer may keep a moving average in it
+                    undo.callback(setattr, weight, "data", weight.data)
+                    weight.data = weight.data.clone()
             layer.training = training  # a model's own `train` may count epochs
         forward_pass = ForwardPass([*model.parameters(), *counted_weights(model)])
         with forward_pass.watching():

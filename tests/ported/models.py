@@ -147,6 +147,19 @@ def one_dimension():
 
 
 @case
+def three_dimensions():
+    clips = pictures.reshape(48, 3, 6, 4, 3)
+    inputs = keras.Input(clips.shape[1:])
+    x = layers.SpatialDropout3D(0.1)(layers.Conv3D(4, 2)(layers.ZeroPadding3D(1)(inputs)))
+    x = layers.Conv3DTranspose(2, 2)(layers.UpSampling3D()(layers.AveragePooling3D(2)(x)))
+    x = layers.GaussianDropout(0.2)(layers.MaxPooling3D(2)(x))
+    rows = layers.DepthwiseConv1D(2, depth_multiplier=2)(layers.Reshape((-1, 2))(x))
+    pooled = [layers.GlobalMaxPooling3D()(x), layers.GlobalAveragePooling3D()(x), layers.GlobalMaxPooling1D()(rows)]
+    x = layers.AlphaDropout(0.1)(layers.concatenate(pooled))
+    fit(keras.Model(inputs, layers.Dense(1)(x)), clips, amounts)
+
+
+@case
 def recurrent():
     chain(
         series,
@@ -260,6 +273,33 @@ class Weighing(layers.Layer):
 def relative_error(y_true, y_pred):
     error = tf.abs(y_true - y_pred)
     return tf.reduce_mean(tf.where(error < 1.0, tf.square(error) / 2, error - 0.5) / tf.maximum(tf.abs(y_true), 1), -1)
+
+
+def focused(y_true, y_pred):
+    return keras.losses.binary_crossentropy(y_true, y_pred) * tf.abs(y_true - y_pred)[:, 0]
+
+
+class Affine(layers.Layer):
+    def __init__(self, units):
+        super().__init__()
+        self.units = units
+
+    def build(self, shape):
+        self.w = self.add_weight(name="w", shape=(shape[-1], self.units))
+        self.moving_mean = self.add_weight(
+            name="moving_mean", shape=(self.units,), initializer="zeros", trainable=False
+        )
+
+    def call(self, x, training=False):
+        product = tf.matmul(x, self.w)
+        if training:
+            self.moving_mean.assign_add(0.1 * tf.reduce_mean(product, 0))
+        return product
+
+
+@case
+def own_layers_of_one_class():
+    chain(table, flags, Affine(5), Affine(4), layers.Dense(1, "sigmoid"), loss=focused, metrics=["accuracy"])
 
 
 def spread(y_true, y_pred):

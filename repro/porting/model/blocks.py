@@ -124,7 +124,8 @@ class Blocks:
             statements = self._with_branch(layer, parameters, statements)
 
         construction = ["super().__init__()", *(f"self.{name} = {code}" for name, code in members.items())]
-        methods = [_function("__init__", ["self"], construction, "None")] if members else []
+        construction, sizes = self._with_sizes_as_parameters(body, construction)
+        methods = [_function("__init__", ["self", *sizes], construction, "None", "int")] if members else []
         methods.append(_function("forward", ["self", *parameters], statements, annotation))
         code = textwrap.indent("\n\n".join(methods), "    ")
         wanted = layer.kind
@@ -132,7 +133,22 @@ class Blocks:
             wanted = "network" if layer.name in ("", "model") else layer.name
         wanted = "".join(word[0].upper() + word[1:] for word in identifier(wanted).split("_") if word)
         name = self._context.draft.define(Section.MODELS, wanted, lambda name: f"class {name}(nn.Module):\n{code}")
-        return Block(Form(f"{name}()"), outputs, paths)
+        return Block(Form(call(name, *map(str, sizes.values()))), outputs, paths)
+
+    def _with_sizes_as_parameters(self, body: Body, statements: list[str]) -> tuple[list[str], dict[str, int]]:
+        """So that one class serves all the source's layers of a kind."""
+        layer = body.layer
+        if not layer.is_custom or sum(other.kind == layer.kind for other in self._context.layers) < 2:
+            return statements, {}
+        input_shape = body.given[0].tensor.shape if body.given else None
+        offered = {"in_features": input_shape[-1] if input_shape else None} | layer.sizes
+        sizes: dict[str, int] = {}
+        for wanted, size in offered.items():
+            pattern = re.compile(rf"(?<=[( ]){size}(?=[,)])")
+            if size and size > 1 and any(map(pattern.search, statements)):
+                name = identifier(wanted, {*RESERVED, *sizes})
+                statements, sizes[name] = [pattern.sub(name, statement) for statement in statements], size
+        return statements, sizes
 
     def _with_branch(self, layer: Layer, parameters: list[str], statements: list[str]) -> list[str]:
         unchanged = parameters[:1], [f"return {parameters[0]}"]  # where it did nothing in evaluation
@@ -215,6 +231,6 @@ def _within(name: str, paths: Paths) -> Paths:
     return {identity: f"{name}.{path}" if path else name for identity, path in paths.items()}
 
 
-def _function(name: str, parameters: list[str], statements: list[str], annotation: str) -> str:
-    typed = [parameter if parameter == "self" else f"{parameter}: Tensor" for parameter in parameters]
+def _function(name: str, parameters: list[str], statements: list[str], annotation: str, kind: str = "Tensor") -> str:
+    typed = [parameter if parameter == "self" else f"{parameter}: {kind}" for parameter in parameters]
     return f"def {name}({', '.join(typed)}) -> {annotation}:\n" + textwrap.indent("\n".join(statements), "    ")

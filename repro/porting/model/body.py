@@ -222,7 +222,9 @@ class Body:
         arguments = [value.code for value in given.values()]
         self.lines.append(Line([value.code for value in values], block.form, arguments, {}, layer, block.paths))
         self._values.update(zip(outputs, values, strict=True))
-        self._name_result(scope.layer, values)
+        if outputs and outputs[0] in scope.outputs:
+            self._name_result(scope.layer, values)
+        self.names |= {self._values[number].code: "penalty" for number in outputs if number in graph.penalties}
 
     def _name_result(self, index: int, values: list[Value]) -> None:
         graph, layer = self.context.graph, self.context.layers[index]

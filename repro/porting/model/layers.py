@@ -168,6 +168,8 @@ LAYERS: dict[str, Callable[[LayerCall], list[Form]]] = {
     "LayerNormalization": _layer_normalization,
     "GroupNormalization": _group_normalization,
     "Normalization": _normalization,
+    **dict.fromkeys(("DepthwiseConv1D", "DepthwiseConv2D"), windows.depthwise),
+    **dict.fromkeys(("SeparableConv1D", "SeparableConv2D"), windows.separable),
     "Flatten": windows.flatten,
     "Reshape": windows.reshape,
     "RepeatVector": _repeat_vector,
@@ -183,8 +185,6 @@ for _rank in ("1D", "2D", "3D"):
     LAYERS |= {
         f"Conv{_rank}": windows.convolution,
         f"Conv{_rank}Transpose": windows.transposed,
-        f"DepthwiseConv{_rank}": windows.depthwise,
-        f"SeparableConv{_rank}": windows.separable,
         f"MaxPooling{_rank}": windows.pooling,
         f"AveragePooling{_rank}": windows.pooling,
         f"GlobalMaxPooling{_rank}": windows.global_pooling,

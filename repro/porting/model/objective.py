@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from repro.keras.metric_names import known_metric, usual_name
+from repro.keras.releases import Quirk, quirks_of
 from repro.porting.draft import Arguments, Draft, Section, call, literal
 from repro.porting.model.blocks import Blocks, Branches
 from repro.porting.model.body import Context
@@ -102,6 +103,12 @@ class Objective:
     def _translated_loss(self, loss: Component, graph: Graph | None) -> str:
         wanted = "custom_loss" if loss.kind.startswith("<") else snake_case(loss.kind)
         place = self._network.layers[graph.scopes[0].layer].place if graph else self._fit.place
+        clips = Quirk.ALWAYS_CLIPS in quirks_of(self._draft.release)
+        if graph and not clips and any("crossentropy" in step.kind for step in graph.steps):
+            self._draft.notes.append(
+                f"The loss {loss.kind} gets probabilities. Its cross-entropy clips them, where Keras may go back to "
+                "the logits, which differs where a probability is within 1e-7 of 0 or 1."
+            )
         try:
             return self._function(graph, wanted, None)
         except Untranslatable as cause:

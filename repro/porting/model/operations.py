@@ -266,6 +266,16 @@ def _moments(operation: Operation) -> str:
     return f"torch.var_mean({{0}}, {literal(settings['axes'])}, correction=0{kept})[::-1]"
 
 
+def _cross_entropy(operation: Operation) -> str:
+    settings = operation.settings
+    if settings.get("axis", -1) != -1 or settings.get("ignore_class") is not None:
+        raise Untranslatable(f"the function {operation.kind} with these settings")
+    named = {"activation": literal(settings.get("activation"))}
+    if settings.get("from_logits"):
+        named["from_logits"] = "True"
+    return f'{call("keras.loss", literal(operation.kind), named=named)}({{0}}, {{1}}, reduction="none")'
+
+
 def _select(operation: Operation) -> str:
     missing = len(operation.shape) - operation.inputs[0].rank  # its condition may have one entry for each row
     if missing and operation.inputs[0].rank:
@@ -284,6 +294,7 @@ _OTHERS: dict[str, Callable[[Operation], Form | str | None]] = {
     "Fill": _made("torch.full", "{1}"),
     "Cast": _cast,
     "dot": _dot,
+    **{f"{kind}_crossentropy": _cross_entropy for kind in ("binary", "categorical", "sparse_categorical")},
     "moments": _moments,
     "tensordot": _tensordot,
     "ConcatV2": _concatenation,

@@ -109,6 +109,8 @@ class Starts:
         name, empty = self._name_of(start.initializer), f"torch.empty({literal(weight.shape)})"
         if name in ("zeros", "ones"):
             return f"torch.{name}({literal(weight.shape)})"
+        if name == "glorot_uniform" and len(weight.shape) == 2:
+            return f"nn.init.xavier_uniform_({empty})"
         filler = self._filler(start.initializer, weight)
         if filler.startswith("partial("):
             function, settings = filler.removeprefix("partial(").split(", ", 1)

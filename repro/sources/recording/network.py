@@ -69,6 +69,7 @@ class Layer(Struct, frozen=True):
     config: dict[str, Any]
     weights: list[int]  # its own
     is_model: bool = False
+    sizes: dict[str, int] = {}  # the whole numbers among the arguments of a class of the source's own
 
 
 class Start(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Note which layer or known function makes each part of a graph, while a model is traced."""
 
 import inspect
+import sys
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
@@ -73,6 +74,12 @@ class Calls:
                 self._know(function, path.split(".")[-1], parameters)
         if not library.is_keras_3:
             self._know(library.keras.backend.dot, "dot", ("x", "y"))
+        backends = [library.keras.backend]
+        if library.is_keras_3:  # whose releases keep these in different modules
+            backends = [module for name, module in sys.modules.items() if name.startswith("keras.src.backend.tensorflow.")]
+        for name in ("binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"):
+            for function in {getattr(backend, name) for backend in backends if name in vars(backend)}:
+                self._know(function, name, ("output", "target"))
 
     @property
     def _is_followed(self) -> bool:
@@ -87,6 +94,9 @@ class Calls:
                 return real(*args, **kwargs)
             given = arguments_of(real, args, kwargs)
             inputs = [self._library.tf.convert_to_tensor(given.pop(parameter)) for parameter in parameters]
+            logits = getattr(inputs[0], "_keras_logits", None)
+            if "crossentropy" in name and logits is not None and inputs[0].op.type in ("Sigmoid", "Softmax"):
+                given["activation"], inputs[0] = inputs[0].op.type.lower(), logits
             with self._inside(True):
                 output = self._distinct(real(*args, **kwargs), inputs)
             self._note(name, None, inputs, {key: value for key, value in given.items() if key != "seed"}, output)

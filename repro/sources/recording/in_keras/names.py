@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from types import FrameType
 from typing import Any, Dict, Iterator, Tuple
 
 from .library import Library, is_from_keras, wrap
@@ -18,22 +19,33 @@ class Names:
         self._made: Dict[int, Tuple[Any, str, str]] = {}  # each layer, kept alive, with its place and its `name=`
         self._variables: Dict[int, str] = {}
         self._results: Dict[int, str] = {}
+        self._sizes: Dict[int, Dict[str, int]] = {}
         wrap(self._layer, "__init__", self._construct)
 
     def _construct(self, real: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
         self._made.setdefault(id(layer), (layer, self._runner.place, ""))
         real(layer, *args, **kwargs)
+        for frame in self._own_frames():
+            if frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is layer:
+                given = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+                self._sizes[id(layer)] = {
+                    name: frame.f_locals[name] for name in given if type(frame.f_locals.get(name)) is int
+                }
         if kwargs.get("name"):
             self._made[id(layer)] = (layer, self._made[id(layer)][1], str(kwargs["name"]))
         if hasattr(type(layer), "compile"):  # a functional model's tensors are still in the source's variables
             self.note_variables()
 
     def note_variables(self) -> None:
+        for frame in self._own_frames():
+            for name, value in list(frame.f_locals.items()):
+                self._note(name, value)
+
+    def _own_frames(self) -> Iterator[FrameType]:
         frame = inspect.currentframe()
         while frame:
             if frame.f_code.co_filename.startswith(self._own_files):
-                for name, value in list(frame.f_locals.items()):
-                    self._note(name, value)
+                yield frame
             frame = frame.f_back
 
     def _note(self, name: str, value: Any) -> None:
@@ -53,6 +65,10 @@ class Names:
     def name_of(self, thing: Any) -> str:
         given = self._made.get(id(thing), (None, "", ""))[2]
         return self._variables.get(id(thing), given)
+
+    def sizes_of(self, layer: Any) -> Dict[str, int]:
+        """The whole numbers that the source gave to the constructor of its own class."""
+        return self._sizes.get(id(layer), {})
 
     def result_of(self, layer: Any) -> str:
         return self._results.get(id(layer), "")

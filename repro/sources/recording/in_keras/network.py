@@ -203,6 +203,7 @@ class Networks:
             "is_custom": not is_from_keras(thing),
             "is_model": isinstance(thing, self._library.keras.Model),
             "config": config,
+            "sizes": self._names.sizes_of(thing),
             "weights": [numbers[id(variable)] for variable in own],
         }
 
