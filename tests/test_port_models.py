@@ -1,6 +1,5 @@
 """The models that `repro port` writes, held against real Keras."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -44,11 +43,8 @@ def models(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def changes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("changes")
-    predictions = tmp_path_factory.mktemp("outside") / "predictions.json"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PREDICTIONS", str(predictions))
-        ported = repro.port(shutil.copy(SOURCES / "changes.py", folder), folder / "mine.py")
-    return ported, catalogue.load(ported.module).experiment.fits, json.loads(predictions.read_text())
+    ported = repro.port(shutil.copy(SOURCES / "changes.py", folder), folder / "mine.py")
+    return ported, catalogue.load(ported.module).experiment.fits
 
 
 @needs_keras
@@ -72,7 +68,7 @@ class TestAgainstKeras:
         assert "Affine(6, 5), Affine(5, 4)" in models.module.read_text()
 
     def test_a_new_head_gets_the_trained_layers(self, changes):
-        ported, fits, _ = changes
+        ported, fits = changes
         trained = fits[0].model()
         for tensor in trained.state_dict().values():
             tensor.add_(1)
@@ -83,18 +79,18 @@ class TestAgainstKeras:
         assert flaws_of(ported.check, 1) == flaws_of(ported.check, 2) == []
 
     def test_weights_set_by_hand_give_keras_s_predictions(self, changes):
-        ported, fits, predictions = changes
-        inputs = Splits.of(fits[2].data, CPU).train.preview.inputs
-        torch.testing.assert_close(fits[2].model()(inputs), torch.tensor(predictions))
+        ported, fits = changes
+        samples = Splits.of(fits[2].data, CPU).train.preview
+        torch.testing.assert_close(fits[2].model()(samples.inputs), samples.targets)
         assert flaws_of(ported.check, 3) == []
 
     def test_awkward_names_stay_names(self, changes):
-        ported, _, _ = changes
+        ported, _ = changes
         assert flaws_of(ported.check, 4) == []
         assert "\nimport os" not in ported.module.read_text()
 
     def test_each_gap_says_what_and_where(self, changes):
-        ported, _, _ = changes
+        ported, _ = changes
         lines = (SOURCES / "changes.py").read_text().splitlines()
         found = [(gap.what, lines[int(gap.place.split()[1]) - 1]) for gap in ported.gaps]
         assert [what for what, _ in found] == [
@@ -107,7 +103,7 @@ class TestAgainstKeras:
 
     @pytest.mark.parametrize(("filling", "is_right"), [("return x.cumsum(1)", True), ("return x.cumsum(2)", False)])
     def test_the_step_check_tests_what_fills_a_gap(self, changes, filling, is_right):
-        ported, _, _ = changes
+        ported, _ = changes
         text = re.sub(r"raise NotImplementedError\(\s*\"GAP: write Running[^)]*\)", filling, ported.module.read_text())
         filled = ported.module.with_name(f"filled_{is_right}.py")
         filled.write_text(text.replace("References.beside(__file__)", "None"))

@@ -1,8 +1,5 @@
 """Fits that go on from each other, weights that are set by hand, awkward names, and what cannot be ported."""
 
-import json
-import os
-
 import numpy as np
 import tensorflow as tf
 from tensorflow import keras
@@ -14,9 +11,9 @@ series = random.normal(size=(24, 4, 3)).astype("float32")
 amounts = random.normal(size=24)
 
 
-def fit(model, x):
+def fit(model, x, y=amounts):
     model.compile("sgd", "mse")
-    model.fit(x, amounts, batch_size=8)
+    model.fit(x, y, batch_size=8)
 
 
 # 1 and 2: a new head on a frozen base
@@ -26,14 +23,12 @@ fit(keras.Sequential([base, hidden, layers.Dense(1)]), pictures)
 base.trainable = False
 fit(keras.Sequential([base, hidden, layers.Dense(5), layers.Dense(1)]), pictures)
 
-# 3: weights by hand, whose order matters
+# 3: weights by hand, whose order matters, and targets that show what they compute
 by_hand = keras.Sequential([keras.Input((6, 5, 2)), layers.Conv2D(3, 2), layers.Flatten(), layers.Dense(8)])
 for layer in (layers.Reshape((2, 4)), layers.GRU(3), layers.Dense(1)):
     by_hand.add(layer)
 by_hand.set_weights([random.normal(scale=0.3, size=weight.shape) for weight in by_hand.get_weights()])
-with open(os.environ["PREDICTIONS"], "w") as file:  # noqa: PTH123
-    json.dump(by_hand.predict(pictures).tolist(), file)
-fit(by_hand, pictures)
+fit(by_hand, pictures, by_hand.predict(pictures))
 
 # 4: names that Python or torch has a use for
 torch = keras.Input((4, 3), name="lambda")

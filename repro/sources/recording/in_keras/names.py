@@ -2,9 +2,11 @@
 
 import inspect
 import re
+from pathlib import Path
 from types import FrameType
 from typing import Any, Dict, Iterator, Tuple
 
+from .job import Job
 from .library import Library, is_from_keras, wrap
 from .runner import Runner
 
@@ -12,9 +14,9 @@ MOST_ITEMS = 100
 
 
 class Names:
-    def __init__(self, library: Library, runner: Runner, own_files: str) -> None:
+    def __init__(self, library: Library, runner: Runner, job: Job) -> None:
         self._runner = runner
-        self._own_files = own_files
+        self._job = job
         self._layer = library.keras.layers.Layer
         self._made: Dict[int, Tuple[Any, str, str]] = {}  # each layer, kept alive, with its place and its `name=`
         self._variables: Dict[int, str] = {}
@@ -44,7 +46,7 @@ class Names:
     def _own_frames(self) -> Iterator[FrameType]:
         frame = inspect.currentframe()
         while frame:
-            if frame.f_code.co_filename.startswith(self._own_files):
+            if frame.f_code.co_filename.startswith(self._job.mirror):
                 yield frame
             frame = frame.f_back
 
@@ -75,16 +77,19 @@ class Names:
 
     def place_of(self, thing: Any, function: Any) -> str:
         """Where the source defines the function, or else where it makes the layer."""
-        return defined_in(function, self._own_files) or self._made.get(id(thing), (None, self._runner.place, ""))[1]
+        return defined_in(function, self._job) or self._made.get(id(thing), (None, self._runner.place, ""))[1]
 
 
-def defined_in(function: Any, own_files: str) -> str:
+def defined_in(function: Any, job: Job) -> str:
     """Its cell or line. It is empty for anything but a function of the source."""
     code = getattr(function, "__code__", None)
-    if not code or not code.co_filename.startswith(own_files):
+    if not code or not code.co_filename.startswith(job.mirror):
         return ""
     in_cell = re.search(r" (cell \d+)$", code.co_filename)
-    return in_cell.group(1) if in_cell else f"line {code.co_firstlineno} in {code.co_filename.split('/')[-1]}"
+    if in_cell:
+        return in_cell.group(1)
+    file = Path(code.co_filename).name
+    return f"line {code.co_firstlineno}" + ("" if file == Path(job.source).name else f" in {file}")
 
 
 def attributes_of(layer: Any) -> Iterator[Tuple[str, Any]]:

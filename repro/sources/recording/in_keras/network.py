@@ -36,7 +36,7 @@ class Networks:
         self._library = library
         self._folder = Path(str(job.blueprints))
         self._origins = origins
-        self._names = Names(library, runner, job.mirror)
+        self._names = Names(library, runner, job)
         self._calls = Calls(library)
         self._things: List[Any] = []  # the layers and the functions of the present fit
         self._variables: List[Any] = []

@@ -73,7 +73,7 @@ class Noise:
 
 def _switch_off(layer: Any, stack: ExitStack) -> None:
     kinds = " ".join(kind.__name__ for kind in type(layer).__mro__ if is_from_keras(kind))
-    names = ("rate", *_DROPOUT_RATES) if "Dropout" in kinds else _DROPOUT_RATES
+    names = ("rate", *_DROPOUT_RATES) if "Dropout" in kinds and "Gaussian" not in kinds else _DROPOUT_RATES
     for name in names:
         if isinstance(vars(layer).get(name), float):
             stack.enter_context(replaced(layer, name, 0.0))

@@ -69,7 +69,7 @@ class Steerings:
     def _place_of(self, thing: Any) -> str:
         """Where the source defines its class, or the function that it was given."""
         members = [*vars(type(thing)).values(), *vars(thing).values()]
-        places = [defined_in(member, self._job.mirror) for member in members if inspect.isfunction(member)]
+        places = [defined_in(member, self._job) for member in members if inspect.isfunction(member)]
         return next(filter(None, places), "")
 
     def _log_names(self, fit: Document, log: Optional[Log]) -> List[str]:
