@@ -87,7 +87,7 @@ class TestAgainstKeras:
     def test_awkward_names_stay_names(self, changes):
         ported, _ = changes
         assert flaws_of(ported.check, 4) == []
-        assert "\nimport os" not in ported.module.read_text()
+        assert "self.os_system_x_y = " in ported.module.read_text()
 
     def test_each_gap_says_what_and_where(self, changes):
         ported, _ = changes

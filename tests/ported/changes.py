@@ -33,7 +33,7 @@ fit(by_hand, pictures, by_hand.predict(pictures))
 # 4: names that Python or torch has a use for
 torch = keras.Input((4, 3), name="lambda")
 F = layers.Dense(4, name="forward")(torch)
-nn = layers.Dense(5, name='a"""b\nimport os')(F)
+nn = layers.Dense(5, name="os.system-x>y")(F)
 first = layers.Flatten(name="training")(nn)
 fit(keras.Model(torch, layers.Dense(1, name="1st")(first), name="class"), series)
 

@@ -83,6 +83,11 @@ def normalizations_and_noise():
 
 
 @case
+def whole_numbers_in_one_column():
+    fit(keras.Sequential([layers.Dense(3), layers.Dense(1)]), tf.range(48)[:, None], amounts, "mae")
+
+
+@case
 def convolutions():
     chain(
         pictures,
@@ -299,7 +304,7 @@ class Affine(layers.Layer):
 
 @case
 def own_layers_of_one_class():
-    chain(table, flags, Affine(5), Affine(4), layers.Dense(1, "sigmoid"), loss=focused, metrics=["accuracy"])
+    chain(table, 1.0 * flags, Affine(5), Affine(4), layers.Dense(1, "sigmoid"), loss=focused, metrics=["accuracy"])
 
 
 def spread(y_true, y_pred):

@@ -1,5 +1,6 @@
 """Write the model of a fit, with its losses and its metrics."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from repro.porting.draft import Arguments, Draft, Section, literal
@@ -46,20 +47,22 @@ def write_model(
     graphs = [rewrites.dissolved(graph, network.layers) for graph in graphs]
 
     before = earlier.built if earlier else None
-    form = network.layers[0].keras_name, takes_images, *left_out.values()
+    kinds = [step.kind for graph in graphs for step in graph.steps]
+    form = network.layers[0].keras_name, takes_images, *left_out.values(), *kinds
     arguments: Arguments = {}
     built = None
     if network.training is None:
         gap = draft.gap("the model, whose code could not be followed", network.layers[0].place)
         arguments["model"] = _define(draft, [gap], takes_trained=earlier is not None)
     elif before and before.form == form and _has_same_layers(fit, network, before):
-        paths = {layer.keras_name: path for layer, path in before.layers}
-        built = replace(before, layers=[(layer, paths[layer.keras_name]) for layer in _weighted(network)])
+        layers = [(layer, str(_counterpart(fit, layer, before))) for layer in _weighted(network)]
+        built = replace(before, layers=layers)
     else:
         starts = Starts(draft, fit, network)
         keeps_order = any(map(starts.is_set_by_hand, network.layers)) or bool(before and before.keeps_order)
         block = _write_blocks(draft, network, graphs, starts, names, keeps_order, takes_images)
-        layers = [(layer, block.paths[layer.identity]) for layer in _weighted(network) if layer.identity in block.paths]
+        by_identity = {layer.identity: layer for layer in network.layers}
+        layers = [(by_identity[identity], path) for identity, path in block.paths.items()]
         built = Built(form, layers, keeps_order)
         statements = [f"return keras.initialised({block.form.module})"]
         if earlier:
@@ -133,11 +136,8 @@ def _counterpart(fit: RecordedFit, layer: Layer, before: Built | None) -> str | 
 
 
 def _has_same_layers(fit: RecordedFit, network: Network, before: Built) -> bool:
-    layers = _weighted(network)
-    has_own_names = len({layer.keras_name for layer in layers}) == len(layers)
-    return has_own_names and [_counterpart(fit, layer, before) for layer in layers] == [
-        path for _, path in before.layers
-    ]
+    paths = [_counterpart(fit, layer, before) for layer in _weighted(network)]
+    return Counter(paths) == Counter(path for _, path in before.layers)
 
 
 def _copies(draft: Draft, fit: RecordedFit, built: Built, before: Built | None) -> list[str]:

@@ -143,6 +143,8 @@ class Body:
         )
         holder = None
         if layer and layer.weights and step.kind == layer.kind:
+            if layer.kind != "Embedding" and inputs[0].tensor.dtype != "float":
+                forms.insert(0, Form(function="{0}.float()", takes=Channels.EITHER))
             holder = len(forms) - 1
             forms[-1] = replace(forms[-1], module=context.starts.annotated(forms[-1].module, layer))
         if layer and layer.config.get("activity_regularizer") and not self._is_activated_later(step):

@@ -76,7 +76,9 @@ class Calls:
             self._know(library.keras.backend.dot, "dot", ("x", "y"))
         backends = [library.keras.backend]
         if library.is_keras_3:  # whose releases keep these in different modules
-            backends = [module for name, module in sys.modules.items() if name.startswith("keras.src.backend.tensorflow.")]
+            backends = [
+                module for name, module in sys.modules.items() if name.startswith("keras.src.backend.tensorflow.")
+            ]
         for name in ("binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"):
             for function in {getattr(backend, name) for backend in backends if name in vars(backend)}:
                 self._know(function, name, ("output", "target"))

@@ -83,7 +83,9 @@ class Walk:
         return weight not in whole
 
     def _of_call(self, call: Call) -> Tuple[float, Document]:
-        inputs = [self._without_cast(tensor) for tensor in call.inputs] if call.kind == "Embedding" else call.inputs
+        inputs = [
+            self._without_cast(tensor) if call.kind == "Embedding" else self._as_fed(tensor) for tensor in call.inputs
+        ]
         return call.time - 0.5, {
             "kind": call.kind,
             "inputs": [self._number(tensor) for tensor in inputs],
@@ -156,6 +158,13 @@ class Walk:
         """Keras makes floats of tokens, and whole numbers again."""
         tensor = self._origin(tensor)
         if tensor.op.type == "Cast" and tensor.name not in self._made_by and tensor.op.inputs[0].dtype.is_integer:
+            return tensor.op.inputs[0]
+        return tensor
+
+    def _as_fed(self, tensor: Any) -> Any:
+        """A model that was built on whole numbers casts its inputs to them, and its first layer casts them back."""
+        tensor = self._origin(tensor)
+        if tensor.op.type == "Cast" and tensor.dtype.is_integer and tensor.op.inputs[0].op.type == "Placeholder":
             return tensor.op.inputs[0]
         return tensor
 
