@@ -183,6 +183,13 @@ CELLS = {
                 yield X[chosen], Y[chosen]
         network(2).fit(batches(6), steps_per_epoch=4, validation_data=batches(6), validation_steps=2)
     """,
+    "generator of a random split": """
+        order = np.random.permutation(20)
+        def parts(rows):
+            while True:
+                yield X[rows], Y[rows]
+        network(2).fit(parts(order[:15]), steps_per_epoch=2, validation_data=(X[order[15:]], Y[order[15:]]))
+    """,
     "shipped": """
         (images, digits), (test_images, test_digits) = keras.datasets.mnist.load_data()
         images = images.reshape(-1, 784) / np.float32(255)
@@ -407,6 +414,10 @@ class TestOtherData:
         train = written.load().train
         assert train.is_generator
         assert_rows(train, X[train.preview.targets.long()], train.preview.targets)
+
+    def test_a_generator_is_not_renewed_with_another_split(self, port):
+        (gap,) = port("generator of a random split").draft.gaps
+        assert "a split of its own" in gap.what
 
 
 def targets_of(pipeline, most=100):

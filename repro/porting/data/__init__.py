@@ -43,12 +43,14 @@ def _function(draft: Draft, fit: RecordedFit, feeding: Feeding, splits: Splits, 
         return code_function(draft, fit, feeding, splits, source, keeps_seeded_draws=True)
     except Unportable as error:
         cause = str(error)
+    except Exception as error:  # the source can be any code, and the arrays are right without it
+        cause = f"cannot be cut down ({type(error).__name__})"
     try:
         return stored_function(draft, fit, splits, cause)
     except Unportable as error:
         try:
             name = code_function(draft, fit, feeding, splits, source, keeps_seeded_draws=False)
-        except Unportable:
+        except Exception:
             raise error from None
     draft.notes.append(f"`{name}` is the source's code, but it draws other random numbers than the source's seed gave.")
     return name

@@ -67,7 +67,7 @@ class _Function:
         self._selection = selection
         self._files: list[Path] = []
         for line in selection.lines:
-            paths = Paths(self.module, source.path.resolve(), Path(line.step.folder), not changes_folder)
+            paths = Paths(self.module, line.file.resolve(), Path(line.step.folder), not changes_folder)
             line.statement = paths.visit(line.statement)
             self._files += paths.files
         self._head: list[ast.AST] = []
@@ -134,7 +134,7 @@ class _Function:
                 draft.imports.append(line)
                 draft.names.add(name)
         for file in dict.fromkeys(self._files):
-            note = f"The port reads its data from {file}, by a path from its own file. Move the two together."
+            note = f"The port reads {file} by a relative path, so keep the two together."
             if note not in draft.notes:
                 draft.notes.append(note)
         body = self._body(data_expression(fit, splits, self._code_of), replays=False)

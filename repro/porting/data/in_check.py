@@ -90,7 +90,6 @@ def _first_rows(generator: Any, paths: list[list[Any]], count: int) -> list[Any]
                 value = value[key]
             found.append(np.array(value))
         rows += len(parts[0][-1])
-    next(generator, None)  # as the recording did, to see whether it ends
     return [np.concatenate(found) for found in parts]
 
 

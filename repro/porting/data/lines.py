@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from repro.porting.data.imports import Imports
-from repro.porting.data.names import DEFINITIONS, free_names, rename
+from repro.porting.data.names import DEFINITIONS, free_names, full_path, rename
 from repro.porting.data.pruning import opens_for_writing, prune
 from repro.porting.data.stand_ins import StandIns, bound_arguments, expression, tensorflow_in
 from repro.sources.recording.feeding import Node, Rows, Step
 from repro.sources.recording.in_keras.cells import as_python
+from repro.sources.recording.in_keras.draws import PYTHON
 from repro.sources.recording.in_keras.effects import callee, changed_by, stored_names
 from repro.sources.recording.in_keras.tracepoints import KERAS_CALLS, statements_in
 from repro.sources.recording.source import Source
@@ -30,8 +31,10 @@ _OWN_SCOPES = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.La
 class Line:
     statement: ast.stmt
     step: Step
+    file: Path  # that it is in
     bound: set[str]
     needs: set["Line"] = field(default_factory=set)
+    drew: set[str] = field(default_factory=set)  # the generators, without those that it seeds first
     earlier_draws: dict[str, "Line"] = field(default_factory=dict)  # the last, of each seeded generator that it uses
     obstacle: str | None = None  # why it cannot be in a port, as it would follow "it"
     comments: list[str] = field(default_factory=list)
@@ -47,7 +50,9 @@ class Lines:
         self._cells: dict[int, tuple[list[str], list[ast.stmt]]] = {}
         self._stand_ins = StandIns()
         self._locals: dict[Scope, set[str]] = {}
-        self._last: dict[str, Line] = {}  # that bound or changed each symbol
+        self._makers: dict[
+            str, list[Line]
+        ] = {}  # the last line that bound each symbol, and those that changed it since
         self._read_when_called: dict[str, set[str]] = {}  # by a function, or by the methods of a class or its objects
         self._classes: set[str] = set()
         self._last_draw: dict[str, Line] = {}
@@ -85,6 +90,7 @@ class Lines:
         if self._add_import(statement, step.scope, step):
             return
         line = self._add(statement, step, step.scope, bound, {self._symbol(*variable) for variable in step.changed})
+        self._note_draws(line, step.drew)
         cell = self._cells[step.node[0]][0]
         line.comments = _comments_above(cell, statement)
         line.text = textwrap.dedent("\n".join(cell[statement.lineno - 1 : statement.end_lineno]))
@@ -110,14 +116,14 @@ class Lines:
                     nodes = [] if isinstance(statement, DEFINITIONS) else ast.walk(statement)
                     changed = {self._symbol(module, name) for node in nodes for name in changed_by(node)}
                     bound = {self._symbol(module, name) for name in stored_names(statement)}
-                    self._add(statement, step, module, bound, changed, may_draw=False)
+                    self._add(statement, step, module, bound, changed).file = file
 
     def _add_pass(self, step: Step) -> None:
         loop = self._statement(step.node)
         assert isinstance(loop, ast.For)
         item = expression(f"list(items)[{step.number}]", {"items": loop.iter})
         bound = {self._symbol(step.scope, name) for name in stored_names(loop.target)}
-        self._add(ast.Assign([loop.target], item), step, step.scope, bound)
+        self._note_draws(self._add(ast.Assign([loop.target], item), step, step.scope, bound), step.drew)
         for name, code in step.literals.items():
             self._assign(self._symbol(step.scope, name), expression(code), step)
 
@@ -146,52 +152,54 @@ class Lines:
             line = self._assign(f"{argument}@keras{rows.mark}", value or ast.Constant(None), step)
             line.is_ours = True
             if value is None:
-                line.obstacle = "is in a part of the source that cannot be followed, such as a module of its own"
+                line.obstacle = "cannot be followed back from the call of fit"
 
     def line_of(self, rows: Rows, argument: str) -> Line:
-        return self._last[f"{argument}@keras{rows.mark}"]
+        (line,) = self._makers[f"{argument}@keras{rows.mark}"]
+        return line
 
     def _assign(self, symbol: str, value: ast.expr, step: Step) -> Line:
-        statement = ast.Assign([ast.Name(symbol, ast.Store())], value)
-        may_draw = any(isinstance(node, ast.Call) for node in ast.walk(value))
-        return self._add(statement, step, step.scope, {symbol}, may_draw=may_draw)
+        """The step's draws are those of the whole statement, in which Keras may have drawn from Python's generator."""
+        line = self._add(ast.Assign([ast.Name(symbol, ast.Store())], value), step, step.scope, {symbol})
+        calls = [full_path(node.func) for node in ast.walk(line.statement) if isinstance(node, ast.Call)]
+        if calls:
+            uses_python = any(path.startswith("random.") for path in calls)
+            self._note_draws(line, {generator for generator in step.drew if generator != PYTHON or uses_python})
+        return line
 
-    def _add(
-        self,
-        original: ast.stmt,
-        step: Step,
-        scope: Scope,
-        bound: set[str],
-        changed: Iterable[str] = (),
-        may_draw: bool = True,
-    ) -> Line:
+    def _add(self, original: ast.stmt, step: Step, scope: Scope, bound: set[str], changed: Iterable[str] = ()) -> Line:
         statement = copy.deepcopy(original)
         rename(statement, lambda name: self._symbol(scope, name))
-        statement = self._stand_ins.visit(self.imports.resolved(statement, self._last))
+        statement = self._stand_ins.visit(self.imports.resolved(statement, self._makers))
         prune(statement)
-        line = Line(ast.fix_missing_locations(statement), step, bound)
+        line = Line(ast.fix_missing_locations(statement), step, self._source.path, bound)
         if left := tensorflow_in(statement):
             line.obstacle = f"needs TensorFlow ({left})"
         if any(map(opens_for_writing, ast.walk(statement))):
             line.obstacle = "writes files"
 
         all_read = free_names(statement)
-        is_definition = isinstance(statement, DEFINITIONS) or isinstance(getattr(statement, "value", None), ast.Lambda)
-        read = free_names(statement, in_functions=False) if is_definition else self._with_reads_of_calls(all_read)
-        line.needs = {self._last[symbol] for symbol in {*read, *changed} if symbol in self._last}
-        later = all_read if is_definition else self._with_reads_of_calls(all_read & self._classes) - self._classes
+        if isinstance(statement, DEFINITIONS) or isinstance(getattr(statement, "value", None), ast.Lambda):
+            read, read_later = free_names(statement, in_functions=False), all_read
+        else:
+            read = self._with_reads_of_calls(all_read)
+            read_later = self._with_reads_of_calls(all_read & self._classes) - self._classes
+        line.needs = {maker for symbol in read for maker in self._makers.get(symbol, ())}
+        for symbol in changed:
+            self._makers.setdefault(symbol, []).append(line)
         for symbol in bound:
-            self._read_when_called[symbol] = later
+            self._makers[symbol] = [line]
+            self._read_when_called[symbol] = read_later
             self.imports.forget(symbol)
         if isinstance(statement, ast.ClassDef):
             self._classes.add(statement.name)
-        self._last |= dict.fromkeys({*bound, *changed}, line)
-        if may_draw:
-            drawn = set(step.drew) - set(step.seeded)
-            line.earlier_draws = {name: self._last_draw[name] for name in drawn & set(self._last_draw)}
-            self._last_draw |= dict.fromkeys([*line.earlier_draws, *step.seeded], line)
         self.all.append(line)
         return line
+
+    def _note_draws(self, line: Line, generators: Iterable[str]) -> None:
+        line.drew = set(generators) - set(line.step.seeded)
+        line.earlier_draws = {name: self._last_draw[name] for name in line.drew & set(self._last_draw)}
+        self._last_draw |= dict.fromkeys([*line.earlier_draws, *line.step.seeded], line)
 
     def _with_reads_of_calls(self, symbols: set[str]) -> set[str]:
         found, waiting = set(symbols), list(symbols)
@@ -215,7 +223,8 @@ def _argument(call: ast.Call, name: str) -> ast.expr | None:
             return keyword.value
     position = _POSITIONS.get(name, len(call.args))
     if position >= len(call.args):
-        return None
+        unpacked = [keyword.value for keyword in call.keywords if keyword.arg is None]
+        return ast.Subscript(unpacked[0], ast.Constant(name), ast.Load()) if len(unpacked) == 1 else None
     first = call.args[0]
     if isinstance(first, ast.Starred):
         return ast.Subscript(first.value, ast.Constant(position), ast.Load())

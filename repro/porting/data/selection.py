@@ -34,13 +34,15 @@ def select(lines: Lines, splits: Splits, keeps_seeded_draws: bool) -> Selection:
         columns = [key for key, end in ends.items() if end is original]
         added = _taken_apart(line, columns, splits[columns[0][0]], selection) if columns else [line]
         kept = set(line.earlier_draws) if keeps_seeded_draws else set()
-        if any(isinstance(node, ast.Call) for node in ast.walk(line.statement)):
-            selection.replayed[added[0]] = set(line.step.drew) - kept - set(line.step.seeded)
+        if line.drew - kept:
+            selection.replayed[added[0]] = line.drew - kept
         if any(later.earlier_draws.get(PYTHON) is original for later in needed):
             added = [*_seeding_python(line), *added]
         selection.lines += added
     for line in [line for line in selection.lines if line.is_ours]:
         _pass_over(line, selection)
+    if selection.replayed and len(splits) > 1 and any(rows.kind == "generator" for rows in splits.values()):
+        raise Unportable("draws at random, so each new generator would have a split of its own")
     if len(selection.lines) > MOST_LINES:
         raise Unportable(f"has more than {MOST_LINES} statements")
     return selection

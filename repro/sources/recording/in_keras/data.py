@@ -1,6 +1,5 @@
 """Read the data of a fit, in any form that Keras takes, into arrays of a bounded size."""
 
-import itertools
 import math
 import time
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
@@ -14,6 +13,7 @@ from .report import Document, Refusal, stored
 
 MOST_ROWS = 100_000
 MOST_BYTES = 500 * 2**20
+FEWEST_STREAMED_ROWS = 4000  # as many as the step check reads. A few batches do not show values that are rare.
 MOST_SECONDS = 8  # for a stream
 DEFAULT_BATCH_SIZE = 32
 
@@ -210,13 +210,11 @@ def _read_stream(library: Library, source: Any, steps: Optional[int]) -> Split:
     elif is_sequence(library, source):
         length = len(source)
         batches = (source[index] for index in range(len(source)))
-    if steps and length is None:  # it may be endless. One batch more than an epoch shows whether it is.
-        batches = itertools.islice(batches, max(int(steps), probes.STEPS) + 1)
-    kept, sizes, ended = _read_batches(batches)
+    # It may be endless. One batch more than an epoch shows whether it is.
+    enough = max(int(steps), probes.STEPS) + 1 if steps and length is None else None
+    kept, sizes, ended = _read_batches(batches, enough)
     if not kept:
         raise Refusal("its data has no batches")
-    if steps and length is None and len(sizes) > max(steps, probes.STEPS):
-        kept, ended = kept[: len(sizes) - 1], False
     if ended:
         length = len(sizes)
     # A stream that repeats has a short batch at the end of each pass.
@@ -230,13 +228,14 @@ def _read_stream(library: Library, source: Any, steps: Optional[int]) -> Split:
     )
 
 
-def _read_batches(batches: Any) -> Tuple[List[Batch], List[int], bool]:
+def _read_batches(batches: Any, enough: Optional[int]) -> Tuple[List[Batch], List[int], bool]:
     """The batches that are shaped like the first, the sizes of all, and whether the stream came to its end."""
     kept: List[Batch] = []
     sizes = []
     rows = size_in_bytes = 0
-    deadline = time.monotonic() + MOST_SECONDS
+    deadline = math.inf
     for item in batches:
+        deadline = min(deadline, time.monotonic() + MOST_SECONDS)  # from the first, which may fill a shuffle buffer
         batch = as_batch(item)
         if any(array.ndim == 0 for array in flattened(batch)):
             raise Refusal("its data does not come in batches")
@@ -245,7 +244,8 @@ def _read_batches(batches: Any) -> Tuple[List[Batch], List[int], bool]:
             kept.append(batch)
         rows += sizes[-1]
         size_in_bytes += sum(array.nbytes for array in flattened(batch))
-        if rows > MOST_ROWS or size_in_bytes > MOST_BYTES or time.monotonic() > deadline:
+        has_enough = enough is not None and len(sizes) >= enough and rows >= FEWEST_STREAMED_ROWS
+        if has_enough or rows > MOST_ROWS or size_in_bytes > MOST_BYTES or time.monotonic() > deadline:
             return kept, sizes, False
     return kept, sizes, True
 

@@ -42,8 +42,7 @@ class Feedings:
         self._folder = Path(job.blueprints or "")
         self._streams = Streams(library)
         self._sent: Dict[int, Document] = {}
-        assert runner.trace
-        self._trace = runner.trace
+        self._trace = runner.start_trace()
         runner.note_evaluation = self.note_evaluation
         if not library.builds_graphs:
             for name, draw in _NUMPY_DRAWS.items():

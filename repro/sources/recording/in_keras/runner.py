@@ -39,7 +39,7 @@ class Runner:
         self._report = report
         self._after_statement = after_statement
         self._namespace = Namespace()
-        self.trace = Trace(job.cells, self._namespace, job.mirror) if job.blueprints else None
+        self._trace: Optional[Trace] = None
         self._future_flags = 0
         self._made_up_names: Set[str] = set()
         self._made_up_cause = ""
@@ -59,6 +59,11 @@ class Runner:
         lines = [line for filename, line in self._running_lines() if filename == self._filename]
         return f"line {lines[0] if lines else self._line}"
 
+    def start_trace(self) -> Trace:
+        """Call it before `run`."""
+        self._trace = Trace(self._job.cells, self._namespace, self._job.mirror)
+        return self._trace
+
     def run(self, note_failure: NoteFailure, before_cell: Callable[[], None] = lambda: None) -> None:
         self._note_failure = note_failure
         self._become_main()
@@ -72,8 +77,8 @@ class Runner:
                 continue
             # AutoGraph reads a function's source from here.
             linecache.cache[self._filename] = (len(code), None, code.splitlines(keepends=True), self._filename)
-            if self.trace:
-                self.trace.tracepoints.number(self.cell, tree)
+            if self._trace:
+                self._trace.tracepoints.number(self.cell, tree)
             try:
                 self._run_block(tree.body)
             except SystemExit as end:
@@ -82,8 +87,8 @@ class Runner:
 
     def check_inputs_of_fit(self, parts: List[Any]) -> None:
         """Refuse the running fit if anything that it rests on is spoiled or made up."""
-        if self.trace:
-            self.trace.mark()
+        if self._trace:
+            self._trace.mark()
         cause = self._namespace.touched or self._namespace.cause_for(parts)
         if not cause and self._flow().reaches_fit(set(self._running_lines())):
             cause = self._made_up_cause
@@ -161,7 +166,7 @@ class Runner:
 
     def _execute(self, statement: ast.stmt) -> None:
         code = self._compiled(statement)
-        with self.trace.step(vars(statement)["traced_as"]) if self.trace else ExitStack():
+        with self._trace.step(vars(statement)["traced_as"]) if self._trace else ExitStack():
             exec(code, self._namespace)
 
     def _compiled(self, statement: ast.stmt) -> Any:
@@ -169,8 +174,8 @@ class Runner:
             self._future_flags |= getattr(__future__, statement.names[0].name).compiler_flag
         module = ast.parse("")
         module.body = [with_optional_displays(statement)]
-        if self.trace:
-            self.trace.tracepoints.insert(module.body[0])
+        if self._trace:
+            self._trace.tracepoints.insert(module.body[0])
         return compile(module, self._filename, "exec", self._future_flags, dont_inherit=True)
 
     def _note_error(self, error: BaseException) -> str:
