@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -14,20 +15,25 @@ from conftest import DATA, ROOT, TINY, edited, write
 from nbclient import NotebookClient
 
 import repro
+from repro.cli.commands import COMMANDS
 from repro.cli.parser import build_parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(python|console)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(python|console)(?: (title|written)="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(cli, page):
-    """A block with a title is a file. The lines under a command are excerpts of what it prints."""
+    """A block with a title is a file, and a written one a command's. The lines under a command are excerpts."""
+    if re.search(r"(?m)^\$ repro (port|record)", page.read_text()) and not find_spec("tensorflow"):
+        pytest.skip("needs the keras extra")
     shutil.copy(ROOT / "docs" / "tutorial" / "garments.ipynb", ".")
     names = {}
-    for language, title, text in BLOCK.findall(page.read_text()):
-        if title:
+    for language, role, title, text in BLOCK.findall(page.read_text()):
+        if role == "written":
+            assert Path(title).read_text() == text
+        elif title:
             write(title, text)
             if title.startswith("test_"):
                 subprocess.run([sys.executable, "-m", "pytest", "-q", title], check=True)
@@ -60,7 +66,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 def test_every_option_and_public_name_is_in_the_manual(cli):
     manual = "".join(page.read_text() for page in PAGES)
-    helps = "".join(cli(command, "--help").out for command in ("run", "show", "report", "import", "record", "explain"))
+    helps = "".join(cli(command, "--help").out for command in COMMANDS)
     names = [*re.findall(r"--[a-z-]+[a-z]", helps), *repro.__all__, *(field.name for field in fields(repro.Fit))]
     names.remove("continues")  # `continued` sets it
     code = " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", manual))
