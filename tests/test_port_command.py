@@ -92,7 +92,7 @@ def many(tmp_path_factory):
             """
             best = keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True)
             model.optimizer.learning_rate = 0.02
-            model.fit(x, y, epochs=5, initial_epoch=3, validation_data=held_out, callbacks=[best])
+            model.fit(x, y, epochs=6, initial_epoch=3, validation_data=held_out, callbacks=[best])
             model.save("last.keras")
             """,
             log(5, first=4, names=WITH_VALIDATION),
@@ -147,7 +147,7 @@ class TestManyFits:
         assert [number for number, it_does in enumerate(loads, 1) if it_does] == [4]
 
     def test_where_code_and_log_disagree_it_follows_the_log_and_says_so(self, many):
-        assert many.fits[4].epochs == 2
+        assert [fit.epochs for fit in many.fits[3:7]] == [2, 2, 3, 2]  # the last is the first once more
         assert "The code in cell 5 makes 7 epochs, and its log shows 2." in many.doubts
         assert "makes 7 epochs" in repr(many)
 

@@ -241,7 +241,7 @@ class TestAnUntidyNotebook:
 
     def test_fits_that_cannot_be_trusted_are_refused_with_their_cause(self, untidy):
         half_prepared, predicted, text = untidy[0].left_out
-        assert "Fit 4" in half_prepared
+        assert "fit 4" in half_prepared
         assert "cell 1, which failed with ModuleNotFoundError" in half_prepared
         assert "cell 10, which uses the predictions" in predicted
         assert "its data is text" in text

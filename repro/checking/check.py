@@ -43,7 +43,10 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
         for index, (fit, recorded) in enumerate(zip(experiment.fits, recording.fits, strict=False)):
             try:
                 bench = Bench(fit, data_of(fit), recorded, conditions_of(experiment, index + 1, overrides), releases)
-                rows = [*_compare_model(bench), *compare_settings(bench, experiment.references, index + 1)]
+                rows = [
+                    *_compare_model(bench),
+                    *compare_settings(bench, experiment.references, _with_log(recording, index)),
+                ]
             except (Exception, SystemExit) as error:  # if the fit cannot train either, its run says so
                 rows = [Compared(Aspect.LAYERS, "the port", "unchecked", remark=describe(error).rstrip("."))]
             for row in rows:
@@ -54,6 +57,12 @@ def check_steps(experiment: Experiment, recording: Recording, overrides: Conditi
         remark = ". ".join([remark, *recording.left_out[:1]]).rstrip(".")
         compared.append(Compared(Aspect.SETTINGS, "every fit", "unchecked", remark=remark))
     return StepCheck(recording.source, recording.keras, compared, recording.doubts)
+
+
+def _with_log(recording: Recording, index: int) -> int:
+    """The number of the fit that has this one's references. It is another only for a fit that is listed twice."""
+    calls = [fit.call for fit in recording.fits]
+    return (index if calls[index] is None else calls.index(calls[index])) + 1
 
 
 def _releases(experiment: Experiment, recording: Recording) -> Releases:

@@ -27,6 +27,7 @@ class Callbacks:
         self._draft = draft
         self._has_several_fits = len(fits) > 1
         self._variables: dict[int, str] = {}  # by the callback's identity
+        self._not_loaded: set[int] = set()  # the checkpoints that were left out of an earlier fit
 
     def arguments_of(self, fit: PlannedFit) -> Arguments:
         steering = fit.blueprint.steering
@@ -37,7 +38,13 @@ class Callbacks:
         codes = []
         for callback, origin in zip(fit.recorded.callbacks, steering.callbacks, strict=True):
             if callback.kind == "ModelCheckpoint" and not callback.is_custom and not fit.ends_on_checkpoint:
+                self._not_loaded.add(origin.identity)
                 continue
+            if origin.identity in self._not_loaded and callback.config.get("save_best_only"):
+                self._draft.notes.append(
+                    f"The checkpoint in {fit.recorded.place} holds the best weights of earlier fits too. "
+                    "The port's holds those of this fit."
+                )
             code = self._variables.get(origin.identity) or self._code(fit, callback, origin)
             if code and self._has_several_fits and self._remembers(callback):
                 code = self._variable(callback, origin, code)
