@@ -152,3 +152,62 @@ class TestStatements:
     def test_inlining_keeps_the_order_of_operations(self):
         steps = [Assignment(["_1"], "_0 - 1"), Assignment(["_2"], "(2) * (_1) ** (-1)")]
         assert written_out(steps, "_2", {}, ["_0"], ())[1] == ["return 2 * (x - 1) ** (-1)"]
+
+
+HABITS = """
+import numpy as np
+import tensorflow as tf
+from keras.layers import Dense
+from keras.models import Sequential
+from keras.wrappers.scikit_learn import KerasClassifier
+
+x = np.random.RandomState(0).normal(size=(40, 3)).astype("float32")
+
+
+def build(units=2):
+    model = Sequential([Dense(units, activation="tanh", input_shape=(3,)), Dense(2, activation="softmax")])
+    model.compile("sgd", "categorical_crossentropy")
+    return model
+
+
+by_hand = build()
+while True:
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(by_hand(x))
+    tape.gradient(loss, by_hand.weights)
+
+KerasClassifier(build, units=5, epochs=3, batch_size=8).fit(x, np.where(x[:, 0] > 0, "up", "down"))
+
+rows = np.linspace(0, 1, 6000, dtype="float32")[:, None]
+line = Sequential([Dense(1, input_shape=(1,))])
+line.compile("sgd", "mse")
+line.fit(tf.data.Dataset.from_tensor_slices((rows, 2 * rows)).batch(100))
+
+by_hand.fit(x, np.eye(2)[np.arange(40) % 2])
+"""
+
+
+@pytest.fixture(scope="module")
+def habits(tmp_path_factory):
+    """With the temporary folder inside the source's, which recording protects."""
+    folder = tmp_path_factory.mktemp("habits")
+    (folder / "source.py").write_text(HABITS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tempfile.tempdir", str(folder))
+        return repro.port(folder / "source.py", folder / "mine.py")
+
+
+@needs_keras
+@pytest.mark.full
+class TestHabits:
+    def test_a_fit_through_the_scikit_learn_wrapper_is_ported(self, habits):
+        fit = catalogue.load(habits.module).experiment.fits[0]
+        assert (fit.epochs, fit.batch_size, fit.model()[0].out_features) == (3, 8, 5)
+        assert flaws_of(habits.check, 1) == []
+
+    def test_a_long_sorted_stream_matches(self, habits):
+        assert rows_of(habits.check, 2) and flaws_of(habits.check, 2) == []
+
+    def test_an_endless_loop_is_stopped_and_what_it_trained_is_left_out(self, habits):
+        (left_out,) = habits.left_out
+        assert "whose training loop was stopped after 10 seconds" in left_out

@@ -113,7 +113,7 @@ def _compare_split(bench: Bench, match: Match, split: str, recorded: RecordedSpl
         if recorded.rows != source.rows:
             row.status, row.remark = "differs", "select and split the rows as the source does"
         yield row
-    ours = _moments(bench, source, match.inputs, match.targets)
+    ours = _moments(bench, source, match.inputs, match.targets, recorded.rows_read)
     groups = ["inputs", "targets", "pairing"] if match.targets else ["inputs"]
     apart = {group: _errors_apart(recorded, ours, group) for group in groups}
 
@@ -207,7 +207,7 @@ def _allowing_for_redraws(
     for seed in range(1, REDRAWS + 1):
         seed_everything(seed)
         data = Splits.of(fit.data, CPU, fit.validation_split, fit.sample_weight)
-        draws.append(_moments(bench, data.named[split], match.inputs, match.targets))
+        draws.append(_moments(bench, data.named[split], match.inputs, match.targets, recorded.rows_read))
     allowed = {}
     for group, errors in apart.items():
         theirs, _ = recorded.moments[group]
@@ -256,8 +256,9 @@ def _arrays(values: Values) -> list[NDArray[Any]]:
     return [tensor.numpy() for tensor in tensors_of(values)]
 
 
-def _moments(bench: Bench, source: Source, input_form: Form, target_form: Form | None) -> Moments:
-    samples = _rows_of(source)
+def _moments(bench: Bench, source: Source, input_form: Form, target_form: Form | None, rows_read: int = 0) -> Moments:
+    """A stream may be sorted, so it is read as far as the source's was."""
+    samples = _rows_of(source, most_streamed=max(rows_read, MOST_STREAMED_ROWS))
     # Images stay bytes where they can, since only a few values of each are read.
     stays_unscaled = target_form is not None and not any(adapter.is_scaled for adapter in input_form)
     inputs = in_keras_form(input_form, _arrays(samples.inputs) if stays_unscaled else _inputs(bench, samples))
@@ -274,7 +275,7 @@ def _inputs(bench: Bench, samples: Batch) -> list[NDArray[Any]]:
     return [scaled(tensor, bench.data.scale).numpy() for tensor in tensors_of(samples.inputs)]
 
 
-def _rows_of(source: Source, most_rows: int = MOST_ROWS) -> Batch:
+def _rows_of(source: Source, most_rows: int = MOST_ROWS, most_streamed: int = MOST_STREAMED_ROWS) -> Batch:
     """As many as can be afforded, from all over the data."""
     preview = source.preview
     most = max(MOST_BYTES // preview.bytes_per_sample, 2)
@@ -286,7 +287,7 @@ def _rows_of(source: Source, most_rows: int = MOST_ROWS) -> Batch:
         shapes = [tensor.shape[1:] for tensor in stretch.samples.tensors()]
         if shapes == [tensor.shape[1:] for tensor in preview.tensors()]:
             parts.append(stretch.samples)
-        if sum(map(len, parts)) >= min(most, MOST_STREAMED_ROWS):
+        if sum(map(len, parts)) >= min(most, most_streamed):
             break
     parts = parts or [preview]
     return Batch(joined([part.inputs for part in parts]), joined([part.targets for part in parts]))

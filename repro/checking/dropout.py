@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from repro.checking.tolerance import is_nearly
 from repro.checking.trials import Trial
 from repro.checking.watch import Dropped
+from repro.keras.layouts import own_config
 from repro.sources.recording.format import RecordedFit
 from repro.verdict.steps import Aspect, Compared
 
@@ -93,7 +94,7 @@ def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
         if tap.is_never_training:
             continue
         layer = fit.layers[tap.layer]
-        config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
+        config = own_config(layer.config)
         if "Dropout" in layer.kind and config.get("rate") and layer.kind != "GaussianDropout":
             kind = next((kind for kind in ("SpatialDropout", "AlphaDropout") if kind in layer.kind), "Dropout")
             what = "the input"

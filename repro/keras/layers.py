@@ -146,6 +146,19 @@ class Bidirectional(nn.Module):
         return everything if len(everything) > 1 else everything[0]
 
 
+class StackedRNN(nn.Module):
+    """Keras's `RNN` with a list of cells. All layers but the last return sequences."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        for layer in self.layers:
+            input = layer(input, mask=mask)
+        return input
+
+
 class BatchNorm(nn.BatchNorm1d):
     """For inputs of any rank, channels first. The releases differ only in the moving averages that they keep."""
 

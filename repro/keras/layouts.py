@@ -28,7 +28,23 @@ def layout_of(kind: str, config: dict[str, Any]) -> Layout:
     if kind in ("TimeDistributed", "Bidirectional") and "layer" in config:
         inner = layout_of(config["layer"]["class_name"], config["layer"]["config"])
         return inner if kind == "TimeDistributed" else _in_both_directions(inner)
+    if kind == "RNN" and "cell" in config:
+        return _one_after_another(cells_of(config))
     return _LAYOUTS.get(kind, Layout(_dense))
+
+
+def cells_of(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of Keras's layer `RNN`, which takes one or a stack of them."""
+    return list(config["cell"]["config"].get("cells", [config["cell"]]))
+
+
+def own_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the layer or the first cell that a wrapper holds."""
+    if "layer" in config:
+        return own_config(config["layer"]["config"])
+    if "cell" in config:
+        return dict(cells_of(config)[0]["config"])
+    return config
 
 
 def _as_they_are(weights: Arrays) -> list[Arrays]:
@@ -109,6 +125,19 @@ def _attention(weights: Arrays) -> list[Arrays]:
         return [separate]
     packed_biases = [np.concatenate(biases[:3])] if has_biases else []
     return [[np.concatenate(matrices[:3]), *packed_biases, matrices[3], *biases[3:]], separate]
+
+
+def _one_after_another(cells: list[dict[str, Any]]) -> Layout:
+    layouts = [layout_of(cell["class_name"].removesuffix("Cell"), cell["config"]) for cell in cells]
+    if len(layouts) == 1:
+        return layouts[0]
+
+    def arrangements(weights: Arrays) -> list[Arrays]:
+        each = len(weights) // len(layouts)
+        parts = [layout.arrangements(weights[index * each :][:each]) for index, layout in enumerate(layouts)]
+        return [[weight for part in alike for weight in part] for alike in zip(*parts, strict=False)]
+
+    return Layout(arrangements, layouts[0].input_axes)
 
 
 def _in_both_directions(inner: Layout) -> Layout:

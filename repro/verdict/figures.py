@@ -260,7 +260,7 @@ class Figures:
             return True
         untrained = [run.fits[check.key.fit - 1].untrained.get(check.key.quantity, math.nan) for run in self.runs]
         scale = Scale.of(check.key, np.array([check.low, check.high]))
-        low, high, ours, start = scale.onto([check.low, check.high, check.ours, np.median(untrained)])
+        low, high, ours, start = scale.onto([check.low, check.high, check.ours, float(np.median(untrained))])
         return bool(high - low < abs(start - ours))
 
     def _has_trend_check(self, key: Key) -> bool:

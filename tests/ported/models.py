@@ -178,6 +178,11 @@ def recurrent():
 
 
 @case
+def stacked_cells():
+    chain(series, amounts, layers.RNN([layers.LSTMCell(4), layers.LSTMCell(5)]), layers.Dense(1))
+
+
+@case
 def encoder_and_decoder():
     source, target = keras.Input((7, 3), name="source"), keras.Input((7,), name="target")
     memory, hidden, cell = layers.LSTM(4, return_sequences=True, return_state=True)(source)

@@ -1,5 +1,8 @@
 """Embeddings, recurrent layers and attention."""
 
+from dataclasses import replace
+
+from repro.keras.layouts import cells_of
 from repro.keras.releases import Quirk, quirks_of
 from repro.porting.model.forms import Form, Untranslatable
 from repro.porting.model.layer_call import LayerCall, built
@@ -31,8 +34,11 @@ def bidirectional(layer: LayerCall) -> list[Form]:
 
 def _recurrent_module(layer: LayerCall) -> str:
     kind, config = layer.kind, layer.config
+    if kind == "RNN" and len(cells_of(config)) > 1:
+        return _stacked_cells(layer)
     if kind == "RNN":
-        kind, config = config["cell"]["class_name"].removesuffix("Cell"), config["cell"]["config"] | config
+        (cell,) = cells_of(config)
+        kind, config = cell["class_name"].removesuffix("Cell"), cell["config"] | config
     if kind not in _RECURRENT:
         raise Untranslatable(f"the recurrent layer {kind}")
     for setting in ("stateful", "time_major"):
@@ -48,7 +54,7 @@ def _recurrent_module(layer: LayerCall) -> str:
         raise Untranslatable(f"the layer {kind} with dropout in evaluation")
     return built(
         _RECURRENT[kind],
-        layer.shape[-1],
+        config.get("input_size", layer.shape[-1]),
         config["units"],
         activation=(config["activation"], "tanh"),
         recurrent_activation=(config.get("recurrent_activation", gate), gate),
@@ -60,6 +66,23 @@ def _recurrent_module(layer: LayerCall) -> str:
         return_state=(config["return_state"], False),
         go_backwards=(config["go_backwards"], False),
     )
+
+
+def _stacked_cells(layer: LayerCall) -> str:
+    """A stack of cells computes what a stack of layers does."""
+    cells = cells_of(layer.config)
+    settings = [{key: value for key, value in cell["config"].items() if key not in ("name", "units")} for cell in cells]
+    has_state = layer.config["return_state"] or len(layer.inputs) > 1 or "initial_state" in layer.keywords
+    if has_state or layer.config["go_backwards"] or any(other != settings[0] for other in settings):
+        raise Untranslatable("the layer RNN with stacked cells that are unlike, run backwards or pass their state")
+    modules = []
+    size = layer.shape[-1]
+    for cell in cells:
+        returns_sequences = layer.config["return_sequences"] or cell is not cells[-1]
+        config = layer.config | {"cell": cell, "input_size": size, "return_sequences": returns_sequences}
+        modules.append(_recurrent_module(replace(layer, config=config)))
+        size = cell["config"]["units"]
+    return f"keras.layers.StackedRNN({', '.join(modules)})"
 
 
 def _recurrent_call(layer: LayerCall) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from repro.keras.layouts import ZERO, layout_of
+from repro.keras.layouts import ZERO, layout_of, own_config
 from repro.keras.releases import Quirk, quirks_of
 from repro.porting.draft import Arguments, Draft, call, identifier, literal
 from repro.porting.model.forms import Untranslatable, attribute_name
@@ -67,8 +67,7 @@ class Starts:
         """The code for one of Keras's layers, with all that it says of its weights."""
         if not layer.weights or layer.kind == "Normalization":
             return module
-        config = layer.config["layer"]["config"] if "layer" in layer.config else layer.config
-        config = config["cell"]["config"] if "cell" in config else config
+        config = own_config(layer.config)
         settings = {} if self.is_set_by_hand(layer) else self._initializers(layer, config)
         roles = {_ROLES.get(self._weights[index].name, self._weights[index].name) for index in layer.weights}
         if "kernel" in roles and layer.kind.startswith("Depthwise"):

@@ -21,7 +21,7 @@ def main() -> None:
     library, old_names, behaves_as = load_keras(job)
     report.send("started", keras=library.release, behaves_as=behaves_as)
     use_shipped_datasets(library, Path(job.datasets))
-    mirror = Mirror(Path(job.mirror), Path(job.source), "\n".join(job.cells))
+    mirror = Mirror(Path(job.mirror), Path(job.source), "\n".join(job.cells), job.blueprints)
     mirror.guard(library.tf)
     notebook.skip_shell()
 

@@ -8,12 +8,13 @@ from typing import Any, Dict, List, Optional
 from . import data
 from .capture import Capture
 from .feeding import Feedings
+from .hand_loops import HandLoops
 from .job import Job, Log
 from .layers import all_layers
 from .library import Library, arguments_of, flattened, wrap
 from .mirror import Mirror
 from .network import Networks
-from .report import Document, Report, described
+from .report import Document, Refusal, Report, described
 from .runner import Runner
 from .steering import Steerings
 from .untrained import Untrained
@@ -29,6 +30,7 @@ class Fits:
         self._report = report
         self._capture = Capture(library)
         self._untrained = Untrained(library, runner, mirror, report, self._capture.origins)
+        self._hand_loops = HandLoops(library, runner, lambda: self._untrained.is_allowed)
         self._steerings = Steerings(library, job)
         if job.blueprints:
             self._networks = Networks(library, job, runner, self._capture.origins)
@@ -106,6 +108,9 @@ class Fits:
     def _record(self, model: Any, call: Dict[str, Any], log: Optional[Log], event: Document) -> Optional[Document]:
         """The fit, unless it is not needed. Adds to the event the calls whose weights it goes on from."""
         self._runner.check_inputs_of_fit([*all_layers(model), getattr(model, "optimizer", None)])
+        cause = self._hand_loops.cause_for(model.weights if model.built else [])
+        if cause:
+            raise Refusal(f"it depends on {cause}")
         number = event["number"]
         is_wanted = number is not None and number >= self._job.first and number not in self._job.passed_over
         if self._has_all or not (is_wanted or self._job.records_earlier_fits):

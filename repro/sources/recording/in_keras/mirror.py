@@ -16,7 +16,7 @@ from collections import deque
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, List, Optional, Set
 
 from .library import wrap
 
@@ -62,10 +62,11 @@ class _Guarded:
 
 
 class Mirror:
-    def __init__(self, root: Path, source: Path, code: str) -> None:
+    def __init__(self, root: Path, source: Path, code: str, blueprints: Optional[str] = None) -> None:
         self.source = root.joinpath(*source.parts[1:])
         self._root = root
         self._protected = _project_of(source.parent)
+        self._scratch_folders = {root.parent, Path(blueprints or root.parent)}
         self._is_busy = False
         root.symlink_to(source.anchor)
         for count in range(1, len(source.parts)):
@@ -76,7 +77,7 @@ class Mirror:
         _copy_in_place(self.source)
         above = list(self.source.parents)[1 : min(3, len(source.parts) - 1)] if ".." in code else []
         named = [entry for folder in above for entry in folder.iterdir() if f"/{entry.name}" in code]
-        _make_private_within_bounds([*named, *self.source.parent.iterdir()], code)
+        _make_private_within_bounds([*named, *self.source.parent.iterdir()], code, self._scratch_folders)
 
     def guard(self, tf: Any) -> None:
         """From now on, Python prepares each path before it writes to it."""
@@ -144,7 +145,7 @@ class Mirror:
         return reached
 
     def _is_protected(self, path: Path) -> bool:
-        if self._protected not in path.parents or self._root.parent in path.parents:
+        if self._protected not in path.parents or self._scratch_folders.intersection(path.parents):
             return False
         # Libraries keep their downloads and settings in hidden folders, such as ~/.keras.
         return not (self._protected == Path.home() and path.relative_to(self._protected).parts[0].startswith("."))
@@ -204,13 +205,15 @@ def _copy_in_place(link: Path) -> None:
     shutil.copyfile(str(file), str(link))
 
 
-def _make_private_within_bounds(entries: List[Path], code: str) -> None:
+def _make_private_within_bounds(entries: List[Path], code: str, scratch_folders: Set[Path]) -> None:
     """Those that the code names come first, and then the nearest."""
     waiting = deque(sorted(entries, key=lambda entry: entry.stem not in code))
     entries_left, bytes_left = MOST_ENTRIES, MOST_BYTES
     while waiting and entries_left > 0:
         entry = waiting.popleft()
         if not entry.is_symlink() or not os.access(str(entry), os.R_OK) or entry.name.startswith("."):
+            continue
+        if entry.resolve() in scratch_folders:  # which lead into the mirror itself
             continue
         if entry.is_dir():
             count = sum(1 for _ in entry.iterdir())

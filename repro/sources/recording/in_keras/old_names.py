@@ -21,6 +21,8 @@ _LAYER_MODULES = (
 _MODULES = {
     **{f"keras.layers.{name}": "keras.layers" for name in _LAYER_MODULES.split()},
     **{f"keras.utils.{name}": "keras.utils" for name in ("np_utils", "vis_utils", "data_utils", "generic_utils")},
+    "keras.wrappers": f"{__package__}.wrappers",
+    "keras.wrappers.scikit_learn": f"{__package__}.wrappers",
     "keras.engine": "keras.layers",
     "keras.engine.topology": "keras.layers",
     "keras.backend.tensorflow_backend": "keras.backend",

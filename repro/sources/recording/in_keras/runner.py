@@ -8,6 +8,7 @@ import inspect
 import linecache
 import os
 import re
+import signal
 import sys
 import traceback
 from contextlib import ExitStack, contextmanager
@@ -33,6 +34,7 @@ class Runner:
         """`path` is the source's in the mirror."""
         self.cell = 0
         self.has_drawn = False
+        self.cut_short: Dict[str, str] = {}  # by place, why a statement was not run to its end
         self.note_evaluation: NoteEvaluation = lambda index, model, call: None
         self._job = job
         self._path = path
@@ -51,6 +53,7 @@ class Runner:
         self._made_up_lines: Set[Line] = set()
         self._may_go_on_with_made_up = False
         self._has_fitted = False
+        self._is_timed = False
 
     @property
     def place(self) -> str:
@@ -97,6 +100,22 @@ class Runner:
 
     def note_fit(self) -> None:
         self._has_fitted = True
+
+    def limit_statement(self, seconds: float, what: str) -> str:
+        """End the running statement after this time, unless it holds a fit. Returns its place."""
+        place = self.place
+
+        def end(*_: Any) -> None:
+            self.cut_short[place] = f"{place}, whose {what} was stopped after {seconds:g} seconds"
+            self._report.send("skipped", cause=f"the {what} in {place} was stopped after {seconds:g} seconds")
+            raise self._namespace.stop(self.cut_short[place])
+
+        assert self._effects
+        if not self._is_timed and not self._effects.fit_calls():
+            signal.signal(signal.SIGALRM, end)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+        self._is_timed = True
+        return place
 
     def note_made_up(self, what: str) -> None:
         """The source asks for something that only real training would give. It is not run on, unless a fit follows."""
@@ -167,7 +186,11 @@ class Runner:
     def _execute(self, statement: ast.stmt) -> None:
         code = self._compiled(statement)
         with self._trace.step(vars(statement)["traced_as"]) if self._trace else ExitStack():
-            exec(code, self._namespace)
+            try:
+                exec(code, self._namespace)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                self._is_timed = False
 
     def _compiled(self, statement: ast.stmt) -> Any:
         if isinstance(statement, ast.ImportFrom) and statement.module == "__future__":
