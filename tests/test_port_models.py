@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_recording import OLD_PYTHONS, needs_keras
+from test_recording import OLD_LOG, OLD_PYTHONS, needs_keras, notebook
 
 import repro
 from repro.checking.port import check_port
@@ -111,6 +111,23 @@ class TestAgainstKeras:
         assert {row.status for row in rows_of(check, 5)} == ({"same"} if is_right else {"same", "differs"})
 
 
+@needs_keras
+@pytest.mark.full
+def test_a_clipped_binary_output_costs_what_it_did_in_keras_2_1(tmp_path):
+    code = """
+        import numpy as np
+        from keras.layers import Dense
+        from keras.models import Sequential
+        x = np.random.RandomState(0).normal(size=(40, 3))
+        model = Sequential([Dense(1, activation="relu", input_shape=(3,))])
+        model.compile("sgd", "binary_crossentropy", metrics=["accuracy"])
+        model.fit(x, np.arange(40) % 2)
+    """
+    ported = repro.port(notebook(tmp_path / "old.ipynb", (code, OLD_LOG)), tmp_path / "mine.py")
+    assert 'Keras("2.1")' in ported.module.read_text()
+    assert ported.complete, ported
+
+
 OLD_SOURCE = """
 import numpy as np
 import keras
@@ -183,6 +200,13 @@ line = Sequential([Dense(1, input_shape=(1,))])
 line.compile("sgd", "mse")
 line.fit(tf.data.Dataset.from_tensor_slices((rows, 2 * rows)).batch(100))
 
+drawn = np.random.rand(6000) < 0.8
+build().fit(x[np.arange(6000) % 40][drawn], np.eye(2)[np.arange(6000) % 2][drawn], batch_size=4)
+
+words = Sequential([Dense(2, input_shape=(1,)), Dense(50_000, activation="softmax")])
+words.compile("sgd", "categorical_crossentropy")
+words.fit(rows, tf.one_hot(np.arange(6000) * 7, 50_000, dtype="uint8").numpy().astype("float32"), batch_size=2)
+
 by_hand.fit(x, np.eye(2)[np.arange(40) % 2])
 """
 
@@ -207,6 +231,14 @@ class TestHabits:
 
     def test_a_long_sorted_stream_matches(self, habits):
         assert rows_of(habits.check, 2) and flaws_of(habits.check, 2) == []
+
+    def test_a_split_of_random_size_matches(self, habits):
+        counts = [row for row in rows_of(habits.check, 3) if row.subject == "the number of training rows"]
+        assert counts and flaws_of(habits.check, 3) == []
+
+    def test_a_gigabyte_of_one_hot_rows_is_stored_as_class_numbers(self, habits):
+        assert 'datasets.to_categorical(arrays["y_train"], 50000)' in habits.module.read_text()
+        assert rows_of(habits.check, 4) and flaws_of(habits.check, 4) == []
 
     def test_an_endless_loop_is_stopped_and_what_it_trained_is_left_out(self, habits):
         (left_out,) = habits.left_out

@@ -18,9 +18,9 @@ from repro.data.batch import Batch, Values, joined, tensors_of
 from repro.data.sources import Source, Tensors
 from repro.data.splits import CPU, Splits
 from repro.data.tensors import scaled
-from repro.hardware.arithmetic import seed_everything
 from repro.sources.recording.format import RecordedSplit
 from repro.sources.recording.in_keras.probes import SAMPLED_FEATURES, data_moments
+from repro.training.loop import load_data
 from repro.verdict.statistics import student
 from repro.verdict.steps import Aspect, Compared
 
@@ -32,6 +32,7 @@ SAME_ROWS = 0.5  # standard errors; other rows from the same distribution lie on
 IDENTICAL_ROWS = 0.01
 DISTINCT_TARGETS = 0.9  # the share at which they tell rows apart; measured values, such as prices, repeat now and then
 REDRAWS = 8
+OTHER_SIZES = 5e-4  # the chance, on each side, that a split of random size is taken for a wrong one
 _TITLES = {"train": "training", "val": "validation"}
 _SUBJECTS = {
     "inputs": "the mean of an input",
@@ -110,7 +111,7 @@ def _compare_split(bench: Bench, match: Match, split: str, recorded: RecordedSpl
     if recorded.rows and source.rows:
         subject = f"the number of {_TITLES[split]} rows"
         row = Compared(Aspect.DATA, subject, "same", f"{recorded.rows:,}", f"{source.rows:,}", "data=")
-        if recorded.rows != source.rows:
+        if recorded.rows != source.rows and not _could_draw_as_many(bench, split, recorded.rows):
             row.status, row.remark = "differs", "select and split the rows as the source does"
         yield row
     ours = _moments(bench, source, match.inputs, match.targets, recorded.rows_read)
@@ -142,6 +143,19 @@ def _compare_split(bench: Bench, match: Match, split: str, recorded: RecordedSpl
         yield row
         if not is_same:
             return
+
+
+def _could_draw_as_many(bench: Bench, split: str, rows: int) -> bool:
+    """A split such as `rand(len(x)) < 0.8` has another size each time."""
+    if not bench.recorded.data_is_drawn:
+        return False
+    counts = np.array([data.named[split].rows or 0 for data in _redrawn(bench)], dtype=float)
+    return bool(abs(rows - counts.mean()) <= student(REDRAWS - 1, OTHER_SIZES) * counts.std(ddof=1))
+
+
+def _redrawn(bench: Bench) -> Iterator[Splits]:
+    for seed in range(1, REDRAWS + 1):
+        yield load_data(bench.original, CPU, seed)
 
 
 def _has_same_correlations(recorded: RecordedSplit, ours: Moments) -> bool:
@@ -202,11 +216,8 @@ def _allowing_for_redraws(
     bench: Bench, match: Match, split: str, recorded: RecordedSplit, apart: dict[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
     """The rows of a random walk, or of a task that is itself drawn, vary together and so by more than their error."""
-    fit = bench.original
     draws = []
-    for seed in range(1, REDRAWS + 1):
-        seed_everything(seed)
-        data = Splits.of(fit.data, CPU, fit.validation_split, fit.sample_weight)
+    for data in _redrawn(bench):
         draws.append(_moments(bench, data.named[split], match.inputs, match.targets, recorded.rows_read))
     allowed = {}
     for group, errors in apart.items():

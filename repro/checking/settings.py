@@ -32,7 +32,7 @@ def compare_settings(bench: Bench, references: References, number: int) -> Itera
         theirs = min(fit.batch_size, fit.train.rows or math.inf)
         ours = min(assembly.batch_size, bench.data.train.rows or math.inf)
         yield _setting("batch_size", theirs, ours)
-    if fit.steps_per_epoch and assembly.feed.steps:
+    if fit.steps_per_epoch and assembly.feed.steps and not _steps_follow_from_other_rows(bench):
         yield _setting("steps_per_epoch", fit.steps_per_epoch, assembly.feed.steps)
 
     # A port may also train for as long as the source was seen to, where that is not what its code says now.
@@ -47,6 +47,14 @@ def compare_settings(bench: Bench, references: References, number: int) -> Itera
         yield _setting("class_weight", _weights(fit.class_weight), _weights(bench.fit.class_weight))
     yield from _compare_continuation(bench)
     yield from _compare_callbacks(bench, follows_output)
+
+
+def _steps_follow_from_other_rows(bench: Bench) -> bool:
+    """The comparison of the data then decides, since it knows whether their number is drawn at random."""
+    fit, rows = bench.recorded, bench.data.train.rows
+    if not rows or not fit.train.rows or not fit.batch_size or rows == fit.train.rows:
+        return False
+    return bench.fit.steps_per_epoch is None and fit.steps_per_epoch == math.ceil(fit.train.rows / fit.batch_size)
 
 
 def _setting(name: str, keras: Any, ours: Any) -> Compared:

@@ -29,8 +29,8 @@ class Trained:
     last_epoch: Tally
 
 
-def load_data(fit: Fit, device: torch.device) -> Splits:
-    seed_everything(0)  # data that is drawn at random is then the same for each seed and worker
+def load_data(fit: Fit, device: torch.device, seed: int = 0) -> Splits:
+    seed_everything(seed)
     return Splits.of(fit.data, device, fit.validation_split, fit.sample_weight)
 
 

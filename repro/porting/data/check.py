@@ -30,7 +30,8 @@ def check(code: str, splits: Splits, module: Path, seconds: float) -> None:
         name: {
             "is_generator": rows.kind == "generator",
             "columns": [
-                {"file": file_of(column), "divisor": column.divisor, "path": column.path} for column in rows.columns
+                {"file": file_of(column), "divisor": column.divisor, "classes": column.classes, "path": column.path}
+                for column in rows.columns
             ],
         }
         for name, rows in splits.items()

@@ -76,7 +76,20 @@ def _is_same_split(values: list[Any], expected: dict[str, Any]) -> bool:
     arrays = [np.load(column["file"], mmap_mode="r") for column in columns]
     if expected["is_generator"]:
         values = _first_rows(values[0], [column["path"] for column in columns], len(arrays[0]))
-    return all(map(_is_same, values, arrays, [column["divisor"] or 1 for column in columns]))
+    for value, array, column in zip(values, arrays, columns, strict=True):
+        if column["classes"]:
+            is_same = _is_one_hot_of(np.asarray(value), array, column["classes"])
+        else:
+            is_same = _is_same(value, array, column["divisor"] or 1)
+        if not is_same:
+            return False
+    return True
+
+
+def _is_one_hot_of(rows: Any, labels: Any, classes: int) -> bool:
+    if rows.shape != (len(labels), classes) or np.count_nonzero(rows) != len(labels):
+        return False
+    return bool((rows[np.arange(len(labels)), labels] == 1).all())
 
 
 def _first_rows(generator: Any, paths: list[list[Any]], count: int) -> list[Any]:

@@ -36,6 +36,8 @@ def stored_function(draft: Draft, fit: RecordedFit, splits: Splits, cause: str) 
 
     def code_of(split: str, column: Column) -> str:
         array = f'arrays["{keys[column.file]}"]'
+        if column.classes:
+            return f"datasets.to_categorical({array}, {column.classes})"
         if column.divisor is None:
             return array
         return f"{array}.astype(np.float32)" if column.divisor == 1 else f"{array} / np.float32({column.divisor})"

@@ -16,6 +16,7 @@ class Column(Struct, frozen=True):
     shape: tuple[int, ...]
     file: str | None  # a .npy file that is named after its contents; None if it is too large to keep
     divisor: int | None = None  # the file has bytes, and the array is their float32 quotient by this
+    classes: int | None = None  # the file has class numbers, and the array is their one-hot rows of this length
     is_list: bool = False
 
 

@@ -137,7 +137,10 @@ class Feedings:
 
     def _kept(self, array: NDArray) -> Document:
         if array.size * min(array.itemsize, 4) > MOST_BYTES:
-            return {"file": None}
+            labels = _labels_of(array)
+            if labels is None:
+                return {"file": None}
+            return dict(self._kept(labels), classes=array.shape[-1])
         divisor = None
         if array.dtype.kind == "f":
             array, divisor = _compact(np.ascontiguousarray(array, "float32"))
@@ -152,6 +155,15 @@ class Feedings:
             with io.BufferedWriter(io.FileIO(str(path), "w")) as file:
                 file.write(contents)
         return str(path)
+
+
+def _labels_of(array: NDArray) -> Optional[NDArray]:
+    """The class numbers, if the rows are one-hot. Those of a vocabulary take gigabytes."""
+    if array.ndim != 2 or array.shape[1] == 1:
+        return None
+    labels: NDArray = array.argmax(1)
+    is_one_hot = np.count_nonzero(array) == len(array) and (array[np.arange(len(array)), labels] == 1).all()
+    return labels if is_one_hot else None
 
 
 def _compact(array: NDArray) -> Tuple[NDArray, Optional[int]]:

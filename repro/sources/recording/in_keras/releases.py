@@ -127,8 +127,18 @@ def _hide_logits(library: Library, always: bool) -> None:
             is_usual = output.op.type == operation
         return (logits, True) if is_usual else (output, False)
 
+    def through_logits(real: Any, target: Any, output: Any, from_logits: bool = False) -> Any:
+        """Later releases add epsilon inside each logarithm, which makes a clipped output cost less."""
+        if not from_logits:
+            clipped = tf.clip_by_value(output, backend.epsilon(), 1 - backend.epsilon())
+            output = tf.math.log(clipped / (1 - clipped))
+        return real(target, output, from_logits=True)
+
     backend = sys.modules[library.keras.backend.binary_crossentropy.__module__]
     vars(backend)["_get_logits"] = tf.autograph.experimental.do_not_convert(get_logits)
+    if always:
+        wrap(backend, "binary_crossentropy", through_logits)
+        library.keras.backend.binary_crossentropy = backend.binary_crossentropy
 
 
 def _let_loss_pick_accuracy(library: Library) -> None:
