@@ -78,7 +78,7 @@ def _collecting_seldom() -> Iterator[None]:
 def run(
     *experiments: Target,
     seed: int = 0,
-    seeds: int = 1,
+    seeds: int | None = None,
     lr: float | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -96,13 +96,13 @@ def run(
 ) -> Run:
     """Train experiments, judge them and store the result.
 
-        result = repro.run("mine.py", seeds=20)
+        result = repro.run("mine.py")
         result.reproduced, result["mine"].final["val_accuracy"]
 
     Args:
         experiments: Names of built-in experiments, "all", files, folders, or `Experiment` values.
         seed: The first seed.
-        seeds: How many consecutive seeds to train. A deterministic experiment runs once.
+        seeds: How many consecutive seeds to train. The default is as many as the verdict needs.
         lr: A learning rate in place of each fit's own. The run is still judged, and says what was changed.
         epochs: Likewise, how many epochs each fit trains.
         batch_size: Likewise, the batch size.
@@ -136,20 +136,22 @@ def run(
 
     from repro.hardware.device import default_threads
     from repro.runs.local import default_workers
-    from repro.runs.plan import new_plan
+    from repro.runs.plan import needs_many_seeds, new_plan
     from repro.runs.slurm import DEFAULT_JOBS
 
     chosen = _device(device, slurm)
+    loaded = catalogue.load_all(experiments)
+    has_many_seeds = seeds > 1 if seeds else any(needs_many_seeds(item, save_spread) for item in loaded)
     settings = Settings(
         **options,
         device=chosen,
         # Many seeds get a thread each, whatever `jobs` is, since a sum's rounding depends on how it is shared out.
-        threads=threads or (1 if seeds > 1 else default_threads()),
+        threads=threads or (1 if has_many_seeds else default_threads()),
         compile_mode=_compile_mode(eager, fast),
     )
     data = data_dir or os.environ.get("REPRO_DATA_DIR")
     plan = new_plan(
-        catalogue.load_all(experiments),
+        loaded,
         settings,
         Path(results).expanduser(),
         jobs=jobs or (DEFAULT_JOBS if slurm else default_workers(chosen)),

@@ -23,7 +23,10 @@ def _count_steps(seed: Document) -> None:
         fit["steps"] = [math.ceil(rows / settings["batch_size"])] * settings["epochs"]
 
 
-def _rename_grain(outcome: Document) -> None:
+def _rename_terms(outcome: Document) -> None:
+    for check in outcome.get("checks", []):
+        if check["kind"] == "slope":
+            check["kind"] = "trend"
     for final in outcome.get("finals", []):
         if "grain" in final:
             final["resolution"] = final.pop("grain")
@@ -31,13 +34,13 @@ def _rename_grain(outcome: Document) -> None:
 
 # By the name of the class that a file holds.
 _MIGRATIONS: dict[str, list[Migration]] = {
-    "Record": [_only_additions],  # run.json; 2 has more Slurm options, and may leave the time limit open
+    "Record": [_only_additions],  # run.json; 2 has more Slurm options and controls, and may leave the seeds open
     "Measurements": [_count_steps],  # seed-0.json
-    "Outcome": [_rename_grain],  # verdict.json; 2 also has more kinds of checks
+    "Outcome": [_rename_terms],  # verdict.json; 2 also has more kinds of checks
     "_Pictures": [],  # pictures.json
     "Recording": [],  # NAME.recording.json
     "References": [],  # NAME.references.json
-    "Spread": [_only_additions],  # NAME.spread.json; 2 has the printed numbers that it was saved for
+    "Spread": [_only_additions],  # NAME.spread.json; 2 has controls, and the printed numbers that it was saved for
 }
 
 

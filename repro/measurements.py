@@ -129,6 +129,7 @@ class Measurements(Struct):
     fits: list[FitMeasurements] = field(default_factory=list)
     error: str | None = None
     bad_input: bool = False  # the error is a mistake in the data or the Fit that repro could name, and no crash
+    data_is_drawn: bool = False  # another seed may have other rows
 
     def value(self, key: Key, reading: Reading | None = None) -> float | None:
         return self.fits[key.fit - 1].value(key, reading) if key.fit <= len(self.fits) else None

@@ -106,13 +106,18 @@ def _add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--resume", metavar="RUN", help="train only the seeds that this run is missing")
     add = run.add_argument_group("training").add_argument
     add("--seed", type=int, metavar="N", help="the first seed (default: 0)")
-    add("--seeds", type=int, metavar="N", help="how many consecutive seeds to run (default: 1)")
+    add(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="how many consecutive seeds to run (default: as many as the verdict needs)",
+    )
     add("--lr", type=float, metavar="RATE", help="another learning rate")
     add("--epochs", type=int, metavar="N", help="another number of epochs")
     add("--batch-size", type=int, metavar="N", help="another batch size")
     add = run.add_argument_group("where and how").add_argument
     add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
-    add("--threads", type=int, metavar="N", help="for each seed (default: all cores up to 8; 1 with --seeds)")
+    add("--threads", type=int, metavar="N", help="for each seed (default: all cores up to 8; 1 for many seeds)")
     add("--eager", action="store_true", default=None, help="never take the fast path")
     add("--fast", action="store_true", default=None, help="take the fast path however short the run is")
     add("--jobs", type=int, metavar="N", help="workers (default: one for each core or GPU; 100 on Slurm)")

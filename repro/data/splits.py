@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from repro.data.batch import Batch, mapped
+from repro.data.randomness import global_random_state
 from repro.data.sources import Indexed, Source, Stream, Tensors, source_of
 from repro.data.tensors import scaled
 from repro.errors import ReproError
@@ -72,11 +73,14 @@ class Splits:
     test: Source | None = None
     scale: float = 1
     classes: Sequence[str] = ()
+    is_drawn: bool = False  # the function that gave them took random numbers
 
     @classmethod
     def of(cls, given: Any, device: torch.device, validation_split: float = 0, sample_weight: Any = None) -> Self:
         """`given` is a `Data`, one split, or a function that returns either."""
+        random_state = global_random_state()
         data = _as_data(given)
+        is_drawn = global_random_state() != random_state
 
         def source(name: str) -> Source:
             split = getattr(data, name)
@@ -93,7 +97,7 @@ class Splits:
             if val is not None:
                 raise ReproError("The data has a validation set already. Leave out that or validation_split.")
             train, val = _cut(train, validation_split)
-        return cls(train, val or test, test or val, data.scale, data.classes)
+        return cls(train, val or test, test or val, data.scale, data.classes, is_drawn)
 
     @property
     def named(self) -> dict[str, Source]:

@@ -192,7 +192,7 @@ def _settings_of_spread(experiment: Experiment, probes: list[Probe]) -> list[Hyp
         return []
     untrained = Measurements(0, 0, "cpu", fits=[probe.measured for probe in probes])
     with np.errstate(all="ignore"):
-        figures = Figures.of(experiment.references, [untrained], experiment.deterministic, spread.reading)
+        figures = Figures(experiment.references, [untrained], experiment.deterministic, spread.reading)
         return [] if why_stale(spread, figures) else spread.hyperparameters
 
 

@@ -32,7 +32,7 @@ def other_structure(probe: Probe) -> Iterator[Finding]:
     )
     # Only reading a stream would show how long it is.
     splits = {name: structure.splits[name] for name, source in probe.data.named.items() if source.rows}
-    checks = structure_checks(of_this_fit, [structs.replace(structure, splits=splits)])
+    checks = structure_checks(of_this_fit, [probe.as_run(structs.replace(structure, splits=splits))])
     misses = [check for check in checks if check.status == "miss"]
     if not misses:
         return

@@ -3,7 +3,7 @@
 The inspections reach training and the data through `Probe` alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -26,7 +27,7 @@ from repro.experiment.description import Experiment
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.interface import Keras
-from repro.measurements import FitMeasurements, Hyperparameters
+from repro.measurements import FitMeasurements, Hyperparameters, Measurements, Structure
 from repro.training.assembly import Assembly, Conditions
 from repro.training.fresh_start import restored_afterwards
 from repro.training.loop import load_data, train_fit
@@ -67,6 +68,11 @@ class Probe:
         with self.assembly.rules.in_force():
             self.trainable = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
             self.measured = FitMeasurements(self.assembly.hyperparameters(), structure_of(self.assembly), "")
+
+    def as_run(self, structure: Structure, steps: Sequence[int] = ()) -> Measurements:
+        """As the checks of a verdict take it."""
+        fit = structs.replace(self.measured, structure=structure, steps=list(steps))
+        return Measurements(0, 0, fits=[fit], data_is_drawn=self.data.is_drawn)
 
     # What the source says
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from copy import copy
 
 import torch
 from msgspec import structs
@@ -87,14 +86,14 @@ def epoch_length(probe: Probe) -> Iterator[Finding]:
     if (samples and not rows) or (steps and (may_run_out or not our_steps)):
         counted_rows, our_steps = probe.counted_epoch or (None, our_steps)
         rows = rows or counted_rows
-    measured = copy(probe.measured)
-    measured.steps = [our_steps] if our_steps else []
+    structure = probe.measured.structure
     if rows:
-        measured.structure = structs.replace(measured.structure, splits={"train": (rows,)})
+        structure = structs.replace(structure, splits={"train": (rows,)})
+    run = probe.as_run(structure, [our_steps] if our_steps else [])
 
     def miss(train_samples: int | None = None, steps_per_epoch: int | None = None) -> str | None:
         printed = structs.replace(references, train_samples=train_samples, steps_per_epoch=steps_per_epoch)
-        return next((check.reason for check in epoch_checks(printed, measured) if check.status == "miss"), None)
+        return next((check.reason for check in epoch_checks(printed, [run]) if check.status == "miss"), None)
 
     if samples and rows and (evidence := miss(train_samples=samples)):
         title = "An epoch has a different number of samples"

@@ -42,6 +42,7 @@ class Loaded:
     fingerprint: str = ""  # of its code and its references
     code_digest: str = ""  # of its code alone, which can be known without running it
     notes: tuple[str, ...] = ()  # to be shown with its result
+    has_drawn: bool = False  # running its file took random numbers, so each seed has to run it anew
 
 
 class _NoExperimentError(ReproError):
@@ -94,14 +95,19 @@ def load_all(targets: Iterable["str | Path | Experiment"]) -> list[Loaded]:
     return loaded
 
 
-def load(file: Path) -> Loaded:
-    """Run the file, with fresh neighbours and under a fixed seed, so that every process gets the same experiment."""
+def load(file: Path, seed: int = 0) -> Loaded:
+    """Run the file with fresh neighbours. What it draws at random depends on `seed` alone, in every process."""
+    from repro.data.randomness import global_random_state
+
     neighbours = Neighbours(file)
-    with neighbours.seeded("experiment"), neighbours.importable(), seeded_numpy_generators():
+    label = f"experiment {seed}" if seed else "experiment"
+    with neighbours.seeded(label), neighbours.importable(), seeded_numpy_generators():
+        random_state = global_random_state()
         try:
             namespace = runpy.run_path(str(file), run_name=f"repro_experiment_{file.stem}")
         except (Exception, SystemExit) as error:
             raise ReproError(describe(error)) from error
+        has_drawn = global_random_state() != random_state
     # A copy, since the original may belong to a neighbour, and would then keep its own entry alive.
     experiment = copy.copy(_experiment_in(namespace, file))
     _neighbours_of[experiment] = neighbours
@@ -113,6 +119,7 @@ def load(file: Path) -> Loaded:
         fingerprint=_fingerprint(neighbours.digest, experiment.references),
         code_digest=neighbours.digest,
         notes=tuple(unseeded_draws(neighbours.sources)),
+        has_drawn=has_drawn,
     )
 
 

@@ -52,7 +52,13 @@ class Column(Struct, frozen=True, omit_defaults=True):
     keys: list[Key]
     values: list[float]
     printed: str | None = None  # what the references said when a port's runs were saved
-    partial: bool = False  # some runs stopped before this epoch, and have no value
+
+
+class Control(Struct, frozen=True):
+    """Runs of a port with a mistake that is made on purpose: its learning rate times this factor."""
+
+    rate_factor: float
+    columns: list[Column]  # of the runs that stayed finite, or none if most did not
 
 
 class Spread(Struct, frozen=True, omit_defaults=True):
@@ -64,9 +70,10 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     columns: list[Column]
     hyperparameters: list[Hyperparameters] = []
     reading: Reading | None = None
+    controls: list[Control] = []
 
     def __post_init__(self) -> None:
-        is_whole = all(column.partial or len(column.values) == len(self.seeds) for column in self.columns)
+        is_whole = all(len(column.values) == len(self.seeds) for column in self.columns)
         is_finite = all(math.isfinite(value) for column in self.columns for value in column.values)
         if len(self.seeds) < FEWEST_RUNS or not is_whole or not is_finite:
             raise ValueError(f"each column needs a finite value for each of at least {FEWEST_RUNS} seeds")

@@ -1,6 +1,7 @@
 """Keras's optimisers under Keras's argument names, with the defaults of each release."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -105,3 +106,14 @@ def set_learning_rate(optimizer: optim.Optimizer, rate: float, only: dict[str, A
             group["lr"].fill_(rate)
         else:
             group["lr"] = rate
+
+
+@contextmanager
+def rate_multiplied(optimizer: optim.Optimizer, factor: float) -> Iterator[None]:
+    """Around steps, so that it holds whatever a callback sets between them. A power of 2 is undone exactly."""
+    groups = optimizer.param_groups if factor != 1 else []
+    for group in groups:
+        group["lr"] *= factor
+    yield
+    for group in groups:
+        group["lr"] /= factor

@@ -41,19 +41,21 @@ def compare_runs(before: StoredRun, after: StoredRun) -> StoredComparison:
         for name in first | second
         if first.get(name) != second.get(name)
     }
-    unfinished = [earlier.name for earlier, later in pairs if not earlier.finals or not later.finals]
+    unfinished = [earlier.name for earlier, later in pairs if not earlier.is_whole or not later.is_whole]
+    finished = [(earlier, later) for earlier, later in pairs if earlier.name not in unfinished]
     paired = {earlier.name for earlier, _ in pairs}
     vanished = [outcome.name for outcome in before.experiments if outcome.name not in paired]
     for earlier, later in pairs:
         if earlier.name not in unfinished:
             vanished += [f"{earlier.name} {final.label}" for final in vanished_metrics(earlier, later)]
-    return StoredComparison(before.id, after.id, movements(pairs), differences, unfinished, vanished)
+    return StoredComparison(before.id, after.id, movements(finished), differences, unfinished, vanished)
 
 
 def _circumstances(run: StoredRun, shared_names: dict[str, str]) -> dict[str, str]:
     """`shared_names` has, for each experiment that is compared, the name that it goes by in both runs."""
     record = run.record
-    found: dict[str, object] = {name: getattr(record.settings, name) for name in ("seed", "seeds", "device", "threads")}
+    found: dict[str, object] = {name: getattr(record.settings, name) for name in ("seed", "device", "threads")}
+    found["seeds"] = max(entry.seeds for entry in record.experiments)
     found.update(record.versions)
     if record.git_commit:
         found["git commit"] = record.git_commit[:12] + record.git_commit[40:]  # a mark of local edits may follow

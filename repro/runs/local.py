@@ -79,7 +79,7 @@ def serve() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     status = 0
     try:
-        work(job, job.load())
+        work(job)
     except Exception as error:
         print(f"repro: {describe(error)}", file=sys.stderr)
         status = 1

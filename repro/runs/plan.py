@@ -87,8 +87,9 @@ def new_plan(
         )
         for item, entry in zip(loaded, record.experiments, strict=True):
             write_json(folder.path / item.name / "references.json", item.experiment.references)
-            if not item.file and (entry.seeds > 1 or slurm):
-                _store_pickle(item, folder, needed=jobs > 1 or bool(slurm))
+            needs_pickle = bool(slurm) or (entry.seeds > 1 and jobs > 1)
+            if not item.file and (needs_pickle or entry.seeds > 1 or _has_random_figures(item)):
+                _store_pickle(item, folder, needs_pickle)
         folder.write_record(record)
     except BaseException:
         shutil.rmtree(folder.path, ignore_errors=True)
@@ -115,6 +116,14 @@ def resumed_plan(folder: Folder) -> Plan:
     return plan
 
 
+def needs_many_seeds(item: Loaded, saves_spread: bool) -> bool:
+    return _has_random_figures(item) and (saves_spread or not item.experiment.references.spread)
+
+
+def _has_random_figures(item: Loaded) -> bool:
+    return bool(item.experiment.references.figures) and not item.experiment.deterministic
+
+
 def pickle_file(folder: Folder, name: str) -> Path:
     return folder.scratch / f"{name}.pickle"
 
@@ -125,7 +134,7 @@ def _entry(item: Loaded, settings: Settings, folder: Folder) -> Entry:
         title=item.title,
         origin=_origin(item, folder),
         fingerprint=item.fingerprint,
-        seeds=1 if item.experiment.deterministic else settings.seeds,
+        seeds=1 if item.experiment.deterministic else settings.seeds or 1,
         changes=_changes(item, settings),
         code_digest=item.code_digest,
         notes=list(item.notes),
@@ -217,7 +226,7 @@ def _find_again(entry: Entry, folder: Folder) -> Path:
 def _has_seeds_to_train(entry: Entry, folder: Folder) -> bool:
     if not folder.has_all_seeds(entry):
         return True
-    return any(folder.read_seed(entry.name, seed).error for seed in folder.stored_seeds(entry.name))
+    return not folder.verdict_file(entry.name).exists() or any(run.error for run in folder.read_seeds(entry.name))
 
 
 def _check_same_conditions(plan: Plan, entry: Entry) -> None:
@@ -234,17 +243,20 @@ def _check_same_conditions(plan: Plan, entry: Entry) -> None:
         hardware = device_name(torch.device(record.settings.device))
         if hardware != earlier.hardware:
             raise _changed(f"The hardware (from {earlier.hardware} to {hardware})")
-    if _data_checksums(plan, entry) != [fit.data_checksum for fit in earlier.fits]:
+    if _data_checksums(plan, entry, earlier.seed) != [fit.data_checksum for fit in earlier.fits]:
         raise _changed(f"The data of {entry.name}")
 
 
-def _data_checksums(plan: Plan, entry: Entry) -> list[str]:
+def _data_checksums(plan: Plan, entry: Entry, seed: int) -> list[str]:
     # Loaded anew: `data()` may draw from a generator in its module, and would give training other data afterwards.
-    experiment = _reload(entry, plan.folder).experiment
+    loaded = _reload(entry, plan.folder)
+    if loaded.file and loaded.has_drawn and not loaded.experiment.deterministic:
+        loaded = catalogue.load(loaded.file, seed)
+    experiment = loaded.experiment
     cpu = torch.device("cpu")
     with catalogue.running(experiment), data_dir(plan.data_dir), repeatable(cpu, plan.record.settings.threads):
         try:
-            return [data.checksum for data in load_all_data(experiment, cpu)]
+            return [data.checksum for data in load_all_data(experiment, cpu, seed)]
         except Exception as error:
             raise ReproError(describe(error)) from error
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from repro.errors import ReproError, option, spelled
 from repro.measurements import CompileMode
+from repro.verdict import stages
 
 LAST_SEED = 2**32 - 1  # NumPy's limit
 MOST_SEEDS = 100_000
@@ -53,7 +54,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """All that decides a seed's numbers, apart from the experiment itself."""
 
     seed: int = 0
-    seeds: int = 1
+    seeds: int | None = None  # None leaves the number to each verdict
     lr: float | None = None
     epochs: int | None = None
     batch_size: int | None = None
@@ -63,7 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         require_whole(option("seeds"), self.seeds, 1, MOST_SEEDS)
-        require_whole(option("seed"), self.seed, 0, LAST_SEED + 1 - self.seeds)
+        require_whole(option("seed"), self.seed, 0, LAST_SEED + 1 - (self.seeds or stages.MOST_SEEDS))
         require_whole(option("epochs"), self.epochs, 1, MOST_EPOCHS)
         require_whole(option("batch_size"), self.batch_size, 1, 2**31)
         require_whole(option("threads"), self.threads, 1, 256)

@@ -160,4 +160,4 @@ def _serve(job: Job) -> None:
     # submitit traps these to requeue a job. Here each seed is stored as it ends, and --resume does the rest.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    work(job, job.load())
+    work(job)

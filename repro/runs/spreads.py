@@ -14,7 +14,7 @@ from repro.runs.store import Record
 from repro.verdict.figures import Figures
 from repro.verdict.judge import as_printed_by
 from repro.verdict.outcome import Outcome
-from repro.verdict.spread import spread_of
+from repro.verdict.spread import ControlRuns, spread_of
 
 
 def check_can_save_spread(item: Loaded, settings: Settings) -> None:
@@ -22,7 +22,7 @@ def check_can_save_spread(item: Loaded, settings: Settings) -> None:
         raise ReproError(f"Cannot save a spread for {item.name}: {obstacle}.")
 
 
-def save_spread(item: Loaded, record: Record, outcome: Outcome, runs: list[Measurements]) -> str:
+def save_spread(item: Loaded, record: Record, outcome: Outcome, runs: list[Measurements], controls: ControlRuns) -> str:
     """Save it if the run was reproduced, and say what was done."""
     if outcome.verdict != "reproduced":
         return "The spread was not saved: only that of a reproduced run is."
@@ -30,8 +30,8 @@ def save_spread(item: Loaded, record: Record, outcome: Outcome, runs: list[Measu
     experiment = item.experiment
     release = experiment.keras.release if experiment.keras else None
     references = structs.replace(as_printed_by(release, experiment.references), spread=None)
-    figures = Figures.of(references, runs, deterministic=False, reading=outcome.reading)
-    spread = spread_of(figures, f"this port (torch {record.versions['torch']}, {record.settings.device})")
+    figures = Figures(references, runs, deterministic=False, reading=outcome.reading)
+    spread = spread_of(figures, f"this port (torch {record.versions['torch']}, {record.settings.device})", controls)
     path = spread_path(item.file)
     write_json(path, spread)
     return f"Saved the spread as {path.name}. One seed is enough from now on."
@@ -51,8 +51,8 @@ def _obstacle(item: Loaded, settings: Settings) -> str | None:
     for name, value in overrides.items():
         if value is not None:
             return f"later runs would not have {option(name, value)}; leave it out, or set it in {item.file.name}"
-    if settings.seeds < FEWEST_RUNS:
-        return f"that takes at least {FEWEST_RUNS} seeds; add {option('seeds', 20)}"
+    if settings.seeds is not None and settings.seeds < FEWEST_RUNS:
+        return f"that takes at least {FEWEST_RUNS} seeds; leave out {option('seeds')}"
     if not os.access(item.file.parent, os.W_OK):
         return "its folder is read-only"
     return None

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from repro.errors import ReproError, unknown
 from repro.files import read_json, write_json, writing
@@ -38,6 +38,7 @@ class Entry(Struct, frozen=True):
     changes: list[str] = []
     code_digest: str = ""  # tells its file from another of the same name, after a move
     notes: list[str] = []  # from loading it
+    controls: int = 0  # at each wrong rate
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -57,6 +58,11 @@ class Record(Struct, frozen=True, kw_only=True):
 
 class _Pictures(Struct):
     fits: list[Pictures]
+
+
+def control_name(name: str, rate_factor: float) -> str:
+    """The folder of an experiment's controls, which stands for its name where seeds are stored."""
+    return f"{name}/rate-times-{rate_factor:g}"
 
 
 def shortest(path: Path) -> str:
@@ -123,6 +129,11 @@ class Folder:
     def write_record(self, record: Record) -> None:
         write_json(self.path / "run.json", record)
 
+    def update_entry(self, entry: Entry) -> None:
+        record = self.read_record()
+        entries = [entry if other.name == entry.name else other for other in record.experiments]
+        self.write_record(structs.replace(record, experiments=entries))
+
     def seed_file(self, name: str, seed: int, suffix: str = ".json") -> Path:
         return self.path / name / f"seed-{seed}{suffix}"
 
@@ -133,6 +144,9 @@ class Folder:
 
     def read_seed(self, name: str, seed: int) -> Measurements:
         return read_json(self.seed_file(name, seed), Measurements, "Delete it, and resume the run.")
+
+    def read_seeds(self, name: str) -> list[Measurements]:
+        return [self.read_seed(name, seed) for seed in self.stored_seeds(name)]
 
     def write_seed(self, name: str, measurements: Measurements) -> None:
         write_json(self.seed_file(name, measurements.seed), measurements)
@@ -156,19 +170,29 @@ class Folder:
         path = self.verdict_file(entry.name)
         if not path.exists():
             done = f" ({len(self.stored_seeds(entry.name))} of {entry.seeds} seeds)" if entry.seeds > 1 else ""
-            return Outcome(entry.name, "inconclusive", f"It never finished{done}.")
+            return self._so_far(entry, f"It never finished{done}.")
         outcome = read_json(path, Outcome, "Delete it, and resume the run.")
         failed_for_missing_seeds = outcome.verdict == "failed" and not outcome.seeds
         if failed_for_missing_seeds and self.has_all_seeds(entry):
-            return Outcome(entry.name, "inconclusive", "Its last seeds arrived late, so it has not been judged yet.")
+            return self._so_far(entry, "Its last seeds arrived late, so it has not been judged yet.")
         return outcome
+
+    def _so_far(self, entry: Entry, reason: str) -> Outcome:
+        from repro.experiment.references import References
+        from repro.verdict.digest import unjudged_outcome
+
+        runs = [run for run in self.read_seeds(entry.name) if not run.error]
+        references = read_json(self.path / entry.name / "references.json", References, _REMEDY)
+        return unjudged_outcome(entry.name, runs, references, reason)
 
     def has_all_seeds(self, entry: Entry) -> bool:
         return len(self.stored_seeds(entry.name)) == entry.seeds
 
     def is_finished(self, entry: Entry) -> bool:
         """Whether every seed is stored and judged, and none crashed."""
-        return self.has_all_seeds(entry) and bool(self.read_outcome(entry).finals)
+        if not self.has_all_seeds(entry) or not self.verdict_file(entry.name).exists():
+            return False
+        return self.read_outcome(entry).is_whole
 
     def how_to_resume(self) -> str:
         return f"Go on with: repro run --resume {shlex.quote(shortest(self.path))}"
@@ -248,7 +272,7 @@ class StoredRun:
         words = ["repro", "run", *(self._target(entry) for entry in self.record.experiments)]
         options = {
             "--seed": settings.seed,
-            "--seeds": settings.seeds if settings.seeds > 1 else None,
+            "--seeds": settings.seeds,
             "--lr": settings.lr,
             "--epochs": settings.epochs,
             "--batch-size": settings.batch_size,

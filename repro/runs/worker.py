@@ -10,7 +10,7 @@ import torch
 from repro.data.folder import data_dir
 from repro.errors import ReproError
 from repro.experiment import catalogue
-from repro.experiment.description import Experiment
+from repro.experiment.catalogue import Loaded
 from repro.files import write_atomically
 from repro.hardware.arithmetic import repeatable
 from repro.measurements import CompileMode
@@ -33,50 +33,61 @@ class Job:
     compile_modes: list[CompileMode]  # one for each fit
     data_dir: Path | None
     save_weights: bool
+    has_many_seeds: bool
+    rate_factor: float = 1
     module_path: list[str] = field(default_factory=lambda: list(sys.path))
 
     @property
     def overrides(self) -> Conditions:
-        return Conditions(lr=self.settings.lr, epochs=self.settings.epochs, batch_size=self.settings.batch_size)
+        settings = self.settings
+        return Conditions(
+            lr=settings.lr, epochs=settings.epochs, batch_size=settings.batch_size, rate_factor=self.rate_factor
+        )
 
     def share(self, workers: int) -> list["Job"]:
         return [replace(self, seeds=self.seeds[start::workers]) for start in range(min(workers, len(self.seeds)))]
 
-    def load(self) -> Experiment:
+    def load(self, seed: int) -> Loaded:
         sys.path += [entry for entry in self.module_path if entry not in sys.path]
         if self.source.suffix == ".pickle":
-            experiment: Experiment = pickle.loads(self.source.read_bytes())
-            return experiment
-        loaded = catalogue.load(self.source)
+            return Loaded(self.name, pickle.loads(self.source.read_bytes()))
+        loaded = catalogue.load(self.source, seed)
         if loaded.fingerprint != self.fingerprint:
             raise ReproError(f"{self.source.name} changed while the run was waiting. Undo that, or start a new run.")
-        return loaded.experiment
+        return loaded
 
 
-def work(job: Job, experiment: Experiment, progress: Progress = lambda _: None) -> None:
-    """`progress` hears how many seeds are done, in fractions of one too."""
+def work(job: Job, unused: Loaded | None = None, progress: Progress = lambda _: None) -> None:
+    """`unused` is the experiment as seed 0 loads it. `progress` hears how many seeds are done, in fractions too."""
     waiting = list(job.seeds)
+    loaded = unused
     while waiting:
-        with catalogue.running(experiment), data_dir(job.data_dir):
-            _train_while_unchanged(job, experiment, waiting, progress)
-        if waiting:
-            experiment = job.load()
+        if loaded is None or (loaded.has_drawn and waiting[0] and not loaded.experiment.deterministic):
+            loaded = job.load(waiting[0])
+        with catalogue.running(loaded.experiment), data_dir(job.data_dir):
+            _train_until_used_up(job, loaded, waiting, progress)
+        if job.source.exists():  # an experiment in memory may not be one that can be pickled
+            loaded = None
 
 
-def _train_while_unchanged(job: Job, experiment: Experiment, waiting: list[int], progress: Progress) -> None:
+def _train_until_used_up(job: Job, loaded: Loaded, waiting: list[int], progress: Progress) -> None:
     settings = job.settings
     device = torch.device(job.device)
-    has_many_seeds = settings.seeds > 1 and not experiment.deterministic
-    trainer = SeedTrainer(experiment, device, job.overrides, job.compile_modes, has_many_seeds=has_many_seeds)
+    trainer = SeedTrainer(
+        loaded.experiment, device, job.overrides, job.compile_modes, has_many_seeds=job.has_many_seeds
+    )
     with repeatable(device, settings.threads):
-        while waiting and not (trainer.experiment_has_changed and job.source.exists()):
+        while waiting:
             done = len(job.seeds) - len(waiting)
             seed = waiting.pop(0)
-            is_first = seed == settings.seed
+            draws_pictures = seed == settings.seed and job.rate_factor == 1
             result = trainer.train(
-                seed, _after(done, progress), draws_pictures=is_first, keeps_weights=job.save_weights
+                seed, _after(done, progress), draws_pictures=draws_pictures, keeps_weights=job.save_weights
             )
+            result.measurements.data_is_drawn |= loaded.has_drawn
             _store(job, result)
+            if loaded.has_drawn or trainer.is_used_up:
+                return
 
 
 def _after(done: int, progress: Progress) -> Progress:

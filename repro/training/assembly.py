@@ -39,6 +39,7 @@ class Conditions:
     lr: float | None = None  # this and the next two override the fit's own
     epochs: int | None = None
     batch_size: int | None = None
+    rate_factor: float = 1  # on the rate of every step, for a control run
 
 
 class Assembly:
@@ -53,6 +54,7 @@ class Assembly:
         self.batch_size = _batch_size(fit, data.train, conditions.batch_size)
         last_epoch = fit.initial_epoch + conditions.epochs if conditions.epochs else fit.epochs
         self.epochs = range(fit.initial_epoch, last_epoch)  # counted from 0
+        self.rate_factor = conditions.rate_factor
         self._checks_labels = conditions.checks_labels
         self._validation_feed: Feed | None = None
 

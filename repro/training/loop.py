@@ -1,5 +1,6 @@
 """The training loop."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from repro.errors import ReproError
 from repro.experiment.fit import Fit
 from repro.hardware.arithmetic import seed_everything
 from repro.keras.callbacks import Callback, LearningRateScheduler, Logs, ModelCheckpoint, acts_on_batches
+from repro.keras.optimizers import rate_multiplied
 from repro.measurements import CompileMode, FitMeasurements
 from repro.training.assembly import Assembly, Conditions
 from repro.training.fresh_start import restored_afterwards
@@ -30,7 +32,8 @@ class Trained:
 
 
 def load_data(fit: Fit, device: torch.device, seed: int = 0) -> Splits:
-    seed_everything(seed)
+    # Under the seed itself, the data and the starting weights would be made of the same random numbers.
+    seed_everything(zlib.crc32(f"data {seed}".encode()) if seed else 0)
     return Splits.of(fit.data, device, fit.validation_split, fit.sample_weight)
 
 
@@ -110,7 +113,8 @@ class _Loop:
         for callback in self._callbacks:
             callback.on_epoch_begin(epoch, {})
         self._switch_to_training()
-        self._stepper.begin_epoch(epoch + 1)
+        with rate_multiplied(assembly.optimizer, assembly.rate_factor):
+            self._stepper.begin_epoch(epoch + 1)
         tally = Tally(assembly.objective)
         for stretch in assembly.feed.epoch():
             share_of_epoch = tally.steps / self._steps_in_epoch if self._steps_in_epoch else 0
@@ -128,7 +132,8 @@ class _Loop:
         return tally, logs
 
     def _run_stretch(self, stretch: Stretch, tally: Tally) -> None:
-        tally.add(stretch, self._stepper.run(stretch.samples.tensors(), stretch.batch_size))
+        with rate_multiplied(self._assembly.optimizer, self._assembly.rate_factor):
+            tally.add(stretch, self._stepper.run(stretch.samples.tensors(), stretch.batch_size))
 
     def _run_batch_by_batch(self, stretch: Stretch, tally: Tally) -> None:
         for batch in _single_batches(stretch):

@@ -47,19 +47,19 @@ def conditions_of(experiment: Experiment, number: int, overrides: Conditions) ->
     )
 
 
-def load_all_data(experiment: Experiment, device: torch.device) -> list[Splits]:
-    """For each fit."""
-    return list(map(data_loader(device), experiment.fits))
+def load_all_data(experiment: Experiment, device: torch.device, seed: int = 0) -> list[Splits]:
+    """For each fit. A deterministic experiment has the same data under every seed."""
+    return list(map(data_loader(device, 0 if experiment.deterministic else seed), experiment.fits))
 
 
-def data_loader(device: torch.device) -> Callable[[Fit], Splits]:
+def data_loader(device: torch.device, seed: int = 0) -> Callable[[Fit], Splits]:
     """Fits that have the same data share it."""
     loaded: dict[tuple[int, int, float], Splits] = {}
 
     def load(fit: Fit) -> Splits:
         key = id(fit.data), id(fit.sample_weight), fit.validation_split
         if key not in loaded:
-            loaded[key] = load_data(fit, device)
+            loaded[key] = load_data(fit, device, seed)
         return loaded[key]
 
     return load
@@ -88,8 +88,10 @@ class SeedTrainer:
         self._state_at_start: bytes | None = None
 
     @property
-    def experiment_has_changed(self) -> bool:
-        """Whether a seed has changed the experiment's own variables, so that the next one needs it loaded anew."""
+    def is_used_up(self) -> bool:
+        """Whether a seed has drawn its data or changed the experiment's variables, so that the next needs its own."""
+        if any(splits.is_drawn for splits in self._data):
+            return True
         return self._state_at_start is not None and self._state() != self._state_at_start
 
     def train(self, seed: int, progress: Progress, *, draws_pictures: bool, keeps_weights: bool) -> SeedResult:
@@ -98,7 +100,8 @@ class SeedTrainer:
         result = SeedResult(Measurements(seed, 0, device_name(self._device)))
         try:
             if not self._data:
-                self._prepare()
+                self._prepare(seed)
+            result.measurements.data_is_drawn = any(splits.is_drawn for splits in self._data)
             with ExitStack() as undo:
                 undo.enter_context(following_seed(self._generators, 0 if self._experiment.deterministic else seed))
                 self._train_fits(result, undo, progress, draws_pictures, keeps_weights)
@@ -108,9 +111,9 @@ class SeedTrainer:
         result.measurements.seconds = round(time.perf_counter() - start, 3)
         return result
 
-    def _prepare(self) -> None:
+    def _prepare(self, seed: int) -> None:
         fits = self._experiment.fits
-        data = load_all_data(self._experiment, self._device)
+        data = load_all_data(self._experiment, self._device, seed)
         origins = [source.origin for splits in data for source in splits.named.values()]
         for part in (self._fits_without_data(), *origins):  # one by one, since a search ends at anything opaque
             self._generators += [found for found in generators_in(part) if found not in self._generators]

@@ -5,11 +5,33 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
-from repro.experiment.references import Threshold
+from repro.experiment.references import References, Threshold
 from repro.measurements import FitMeasurements, Key, Measurements
 from repro.verdict.figures import Figures
-from repro.verdict.outcome import Curve, Final
+from repro.verdict.outcome import Check, Curve, Final, Outcome, label_of
 from repro.verdict.statistics import median
+
+
+def unjudged_outcome(name: str, runs: Sequence[Measurements], references: References, reason: str) -> Outcome:
+    """The figures of the seeds that an unfinished run has. It needs no SciPy."""
+    outcome = Outcome(name, "inconclusive", reason, unfinished=True, counter=references.counter)
+    if not runs:
+        return outcome
+    figures = Figures(references, runs, deterministic=False, reading=None)
+    with np.errstate(all="ignore"):
+        outcome.checks = [figures.unjudged_check(figure) for figure in figures.in_order]
+        outcome.curves = list(curves_of(runs))
+        outcome.finals = list(finals_of(figures, ()))
+    printed = set(figures.series)
+    for final in outcome.finals:
+        if (final.key.fit, final.key.metric) not in printed:
+            outcome.checks.append(Check("trend", final.label, "unjudged", ours=final.median))
+    outcome.hyperparameters = [fit.hyperparameters for fit in runs[0].fits]
+    outcome.paths = [fit.path for fit in runs[0].fits]
+    outcome.hardware = runs[0].hardware
+    outcome.seeds = len(runs)
+    outcome.seconds = round(sum(run.seconds for run in runs), 3)
+    return outcome
 
 
 def curves_of(runs: Sequence[Measurements]) -> Iterator[Curve]:
@@ -50,7 +72,13 @@ def finals_of(figures: Figures, thresholds: Sequence[Threshold]) -> Iterator[Fin
 
 
 def _final(figures: Figures, key: Key, values: list[float]) -> Final:
-    final = Final(key, figures.label(key), median(np.array(values)), values, resolution=figures.resolution(key))
+    final = Final(
+        key,
+        label_of(key, figures.references.counter, len(figures.runs[0].fits)),
+        median(np.array(values)),
+        values,
+        resolution=figures.resolution(key),
+    )
     if key.epoch and key.fit in figures.stopping:
         key = structs.replace(key, epoch=figures.stopping[key.fit])
         if not figures.is_end(key):

@@ -5,18 +5,23 @@ These sentences are stored, and are read both after a command and in Python. So 
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from msgspec import structs
 
-from repro.experiment.references import FEWEST_RUNS, References, Threshold
+from repro.experiment.references import FEWEST_RUNS, Control, References, Threshold
 from repro.keras.releases import possible_readings
 from repro.measurements import Measurements, Reading
+from repro.verdict.chance import Chance, CurveTest, fail_with_curve
 from repro.verdict.digest import curves_of, finals_of
+from repro.verdict.exact import exact_checks
 from repro.verdict.figures import Figures
 from repro.verdict.outcome import Check, Outcome, Status, Verdict
 from repro.verdict.requirements import epoch_checks
-from repro.verdict.spread import changes_since, why_stale
+from repro.verdict.sharpness import RATE_FACTORS, Likeness, likeness, sharpness_of
+from repro.verdict.spread import ControlRuns, changes_since, controls_of, why_stale
 from repro.verdict.steps import StepCheck
 from repro.verdict.stopping import patience_checks
 from repro.verdict.structure import structure_checks
@@ -24,13 +29,32 @@ from repro.verdict.thresholds import threshold_check
 
 _TOO_FEW_SEEDS = (
     f"The source is one random draw, and judging it takes at least {FEWEST_RUNS} seeds. "
-    "Run with --seeds 20, or seeds=20 in Python."
+    "Leave out --seeds, or seeds= in Python."
 )
 _NOTHING_TO_CHECK = "There is no printed number to check. Add references with `repro import`, or a Threshold."
-_TOO_WIDE = (
-    "The seeds scatter so widely that nearly anything would pass. Run more seeds; if that does not help, "
-    "give the port the source's starting weights, or judge it by a Threshold."
-)
+_RECORD = "`repro record` compares the port with the source's own code, which is far sharper."
+_NO_CONTROLS = "The spread was saved without controls, so it may not show a wrong learning rate. Save it again."
+
+
+@dataclass(frozen=True)
+class _Decision:
+    verdict: Verdict
+    reason: str = ""
+    lacks: Literal["seeds", "controls"] | None = None
+
+
+@dataclass(frozen=True)
+class _Hearing:
+    """The checks of the printed numbers under one reading."""
+
+    figures: Figures
+    checks: list[Check]
+    curve_tests: list[CurveTest]
+
+    @property
+    def misfit(self) -> tuple[int, bool]:
+        """The best reading leaves the fewest misses, and of equals it is the true mean."""
+        return sum(check.status in ("miss", "outlier") for check in self.checks), self.figures.reading is not None
 
 
 def judge(
@@ -40,6 +64,7 @@ def judge(
     thresholds: Sequence[Threshold] = (),
     deterministic: bool = False,
     *,
+    controls: ControlRuns | None = None,
     release: str | None = None,
     overridden: bool = False,
     saves_spread: bool = False,
@@ -58,16 +83,16 @@ def judge(
     notes = []
     with np.errstate(all="ignore"):  # a diverged run is a finding, not a fault
         if spread := references.spread:
-            staleness = why_stale(spread, Figures.of(references, runs, deterministic, spread.reading))
+            staleness = why_stale(spread, Figures(references, runs, deterministic, spread.reading))
             if staleness:
                 references = structs.replace(references, spread=None)
                 notes.append(staleness)
             elif not overridden:
                 notes += changes_since(spread, runs[0])
-        hearings = [Figures.of(references, runs, deterministic, reading) for reading in _readings(references)]
-        # The reading that leaves the fewest misses, and of equals the true mean.
-        figures, checks = min(((figures, figures.checks()) for figures in hearings), key=lambda pair: _misses(pair[1]))
-        outcome = _outcome(name, figures, checks, thresholds, step_check)
+        hearings = [_hear(Figures(references, runs, deterministic, reading)) for reading in _readings(references)]
+        hearing = min(hearings, key=lambda hearing: hearing.misfit)
+        known = references.spread.controls if references.spread else controls_of(hearing.figures, controls or {})
+        outcome = _outcome(name, hearing, known, thresholds, step_check)
     outcome.notes += [*notes, *_unevenness(runs)]
     return outcome
 
@@ -105,38 +130,52 @@ def _readings(references: References) -> list[Reading | None]:
     return [None, *(reading for reading in Reading if reading in named)]
 
 
-def _misses(checks: list[Check]) -> int:
-    return sum(check.status == "miss" for check in checks)
+def _hear(figures: Figures) -> _Hearing:
+    if figures.deterministic:
+        return _Hearing(figures, exact_checks(figures), [])
+    chance = Chance(figures)
+    return _Hearing(figures, chance.checks, chance.curve_tests)
 
 
 def _outcome(
     name: str,
-    figures: Figures,
-    figure_checks: list[Check],
+    hearing: _Hearing,
+    controls: list[Control],
     thresholds: Sequence[Threshold],
     step_check: StepCheck | None,
 ) -> Outcome:
+    figures = hearing.figures
     references, runs = figures.references, figures.runs
     fits = runs[0].fits
+    follows_code = step_check is not None and step_check.result == "matches"
+    control_checks = [] if follows_code else list(_control_checks(hearing, controls))
     checks = [
-        *structure_checks(references, [fit.structure for fit in fits]),
-        *epoch_checks(references, fits[0]),
+        *structure_checks(references, runs),
+        *epoch_checks(references, runs),
         *patience_checks(references, runs),
-        *figure_checks,
+        *(check for check in control_checks if check.status == "miss"),
+        *hearing.checks,
+        *(check for check in control_checks if check.status != "miss"),
         *(threshold_check(threshold, figures) for threshold in thresholds),
     ]
-    verdict, reason = _decide_with_step_check(checks, figures, step_check)
+    decision = _decide_with_step_check(checks, figures, step_check)
     notes = list(dict.fromkeys(fit.note for run in runs for fit in run.fits if fit.note))
     if step_check:
-        notes += _notes_on(step_check, verdict, checks)
+        notes += _notes_on(step_check, decision.verdict, checks)
+    if references.spread and not (references.spread.original or controls or follows_code):
+        notes.append(_NO_CONTROLS)
     if figures.reading:
         notes.append(f"The source's progress bar did not print the true mean. Ours follows it: {figures.reading}.")
+    rules_out_controls = bool(control_checks) and all(check.status == "ok" for check in control_checks)
     return Outcome(
         name,
-        verdict,
-        reason,
-        notes,
+        decision.verdict,
+        decision.reason,
+        sharpness="" if decision.verdict == "differs" else sharpness_of(hearing.curve_tests, rules_out_controls),
+        lacks=decision.lacks,
+        notes=notes,
         basis=_basis(figures),
+        rests_on_spread=bool(figures.spread) and figures.ours.keys() <= figures.spread.keys(),
         source=references.source,
         counter=references.counter,
         deterministic=figures.deterministic,
@@ -156,19 +195,41 @@ def _outcome(
     )
 
 
-def _decide_with_step_check(checks: list[Check], figures: Figures, steps: StepCheck | None) -> tuple[Verdict, str]:
+def _control_checks(hearing: _Hearing, controls: list[Control]) -> Iterator[Check]:
+    for test in hearing.curve_tests:
+        series = test.series
+        for control in controls:
+            rate = f"{RATE_FACTORS[control.rate_factor]} the rate"
+            check = Check("control", f"{series.label}, against {rate}", "ok", ours_text="told apart")
+            found = likeness(series, control)
+            if found is Likeness.EITHER:
+                check.status, check.ours_text = "unjudged", "alike"
+                check.reason = (
+                    f"The printed {series.label} could as well come from {rate}, so it would not show such a mistake. "
+                    + _RECORD
+                )
+            elif found is Likeness.CONTROL:
+                check.status, check.ours_text = "miss", "like it"
+                whose = "The port's" if series.trial.is_port else "The printed"
+                check.reason = f"{whose} {series.label} is like that of runs at {rate}, and unlike that of the others."
+                keys = set(series.keys)
+                fail_with_curve([row for row in hearing.checks if row.kind == "figure" and row.key in keys])
+            yield check
+
+
+def _decide_with_step_check(checks: list[Check], figures: Figures, steps: StepCheck | None) -> _Decision:
     if steps and steps.differences:
         first = steps.differences[0]
-        return "differs", f"{steps.sentence_of(first)} Fix: {first.remark}."
+        return _Decision("differs", f"{steps.sentence_of(first)} Fix: {first.remark}.")
     follows_code = steps is not None and steps.result == "matches"
-    verdict, reason = _decide(checks, figures, follows_code)
+    decision = _decide(checks, figures, follows_code)
     miss = next((check for check in checks if check.status == "miss"), None)
     if steps and follows_code and miss and miss.kind != "threshold":
         cause = (
             "The port follows the source's code, so the saved output probably came from other code, data or weights."
         )
-        reason = " ".join([reason, cause, *steps.doubts])
-    return verdict, reason
+        return _Decision("differs", " ".join([decision.reason, cause, *steps.doubts]), decision.lacks)
+    return decision
 
 
 def _notes_on(steps: StepCheck, verdict: Verdict, checks: list[Check]) -> Iterator[str]:
@@ -177,38 +238,43 @@ def _notes_on(steps: StepCheck, verdict: Verdict, checks: list[Check]) -> Iterat
     if steps.result == "matches":
         yield f"Step check: {steps.summary}"
     if verdict == "reproduced" and any(check.status == "unjudged" for check in checks):
-        yield "That alone decides, since the printed numbers take more seeds to judge: --seeds 20, or seeds=20."
+        yield "That alone decides, since the printed numbers take more seeds to judge. Leave out --seeds, or seeds=."
 
 
-def _decide(checks: list[Check], figures: Figures, follows_code: bool) -> tuple[Verdict, str]:
+def _decide(checks: list[Check], figures: Figures, follows_code: bool) -> _Decision:
     """A port that `follows_code` of its source needs printed numbers only not to contradict that."""
 
     def first(status: Status) -> Check | None:
         return next((check for check in checks if check.status == status), None)
 
+    references = figures.references
+    is_random = bool(references.figures) and not figures.deterministic
+    more_seeds: Literal["seeds"] | None = "seeds" if is_random else None
     if miss := first("miss"):
-        return "differs", miss.reason or _explain_miss(miss, figures)
+        is_certain = miss.kind in ("fact", "requirement") or not math.isfinite(miss.ours or 0)
+        return _Decision("differs", miss.reason or _explain_miss(miss, figures), None if is_certain else more_seeds)
     for check in checks:
         if check.kind == "figure" and not math.isfinite(float(check.source)):
-            return "inconclusive", f"The source printed {check.source} for {check.label}, which confirms nothing."
+            reason = f"The source printed {check.source} for {check.label}, which confirms nothing."
+            return _Decision("inconclusive", reason)
     diverged = [run.seed for run in figures.runs if not _stayed_finite(run)]
     if diverged:
         others = f" and {len(diverged) - 1} more" if len(diverged) > 1 else ""
-        verdict: Verdict = "differs" if 2 * len(diverged) > figures.seeds else "inconclusive"
-        return verdict, f"Training reached NaN or inf in seed {diverged[0]}{others}."
+        verdict: Verdict = "differs" if 2 * len(diverged) > len(figures.runs) else "inconclusive"
+        return _Decision(verdict, f"Training reached NaN or inf in seed {diverged[0]}{others}.")
     if missing := first("missing"):
-        return "inconclusive", missing.reason or _explain_missing(missing, figures.runs[0])
+        return _Decision("inconclusive", missing.reason or _explain_missing(missing, figures.runs[0]))
+    unjudged = first("unjudged")
     if follows_code:
-        return "reproduced", ""
-    if unjudged := first("unjudged"):
-        return "inconclusive", unjudged.reason or _TOO_FEW_SEEDS
-    if not any(check.kind in ("figure", "threshold") and check.status == "ok" for check in checks):
-        return "inconclusive", _NOTHING_TO_CHECK
-    spread = figures.references.spread
-    rests_on_our_seeds = figures.references.figures and not figures.deterministic and not (spread and spread.original)
-    if rests_on_our_seeds and not figures.is_informative(checks):
-        return "inconclusive", _TOO_WIDE
-    return "reproduced", ""
+        return _Decision("reproduced", lacks=more_seeds if unjudged else None)
+    if unjudged:
+        return _Decision("inconclusive", unjudged.reason or _TOO_FEW_SEEDS, more_seeds)
+    if not any(check.kind in ("figure", "curve", "threshold") and check.status == "ok" for check in checks):
+        return _Decision("inconclusive", _NOTHING_TO_CHECK)
+    has_curves = any(check.kind == "curve" for check in checks)
+    if has_curves and not references.spread and not any(check.kind == "control" for check in checks):
+        return _Decision("inconclusive", "No controls have shown that a mistake would be noticed.", "controls")
+    return _Decision("reproduced")
 
 
 def _explain_miss(check: Check, figures: Figures) -> str:
@@ -264,11 +330,11 @@ def _basis(figures: Figures) -> str:
         return "the printed digits and float32 rounding"
     if spread:
         return f"{len(spread.seeds)} runs of {spread.origin}"
-    return f"our own {figures.seeds} seeds" if figures.seeds >= FEWEST_RUNS else ""
+    return f"our own {len(figures.runs)} seeds" if len(figures.runs) >= FEWEST_RUNS else ""
 
 
 def _unevenness(runs: Sequence[Measurements]) -> Iterator[str]:
-    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs}) > 1:
+    if len({tuple(fit.data_checksum for fit in run.fits) for run in runs if not run.data_is_drawn}) > 1:
         yield "The seeds did not all get the same data. Give its random generator a fixed seed."
     if len({tuple(fit.path for fit in run.fits) for run in runs}) > 1:
         yield (

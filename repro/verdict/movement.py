@@ -7,9 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from repro.verdict.outcome import Final, Outcome
-from repro.verdict.statistics import FALSE_ALARMS, LONG_TAIL, Scale, centre_and_std, median_variance, student
+from repro.verdict.statistics import FALSE_ALARMS, LONG_TAIL, Array, Scale, median_variance, student
 
 FEWEST_FREEDOMS = 3
+RARE = 50  # runs are winsorised at one in this many
 
 Status = Literal["same", "moved", "unknown"]
 
@@ -71,7 +72,7 @@ def _noise(before: Final, after: Final, checks: int) -> float | None:
     if freedom < FEWEST_FREEDOMS or not math.isfinite(after.median - before.median):
         return None
     scale = Scale.of(before.key, np.concatenate(groups))
-    squares = sum((len(group) - 1) * centre_and_std(scale.onto(group))[1] ** 2 for group in groups if len(group) > 1)
+    squares = sum((len(group) - 1) * _winsorised(scale.onto(group)).var(ddof=1) for group in groups if len(group) > 1)
     sizes = len(before.values), len(after.values)
     error = math.sqrt(squares / freedom * sum(map(median_variance, sizes)))
     if before.key.held_out:
@@ -80,3 +81,11 @@ def _noise(before: Final, after: Final, checks: int) -> float | None:
     start = float(scale.onto(before.median))
     furthest = scale.back(start + math.copysign(reach, after.median - before.median))
     return abs(furthest - before.median) + max(before.resolution, after.resolution)
+
+
+def _winsorised(values: Array) -> Array:
+    """So that one wild run in a hundred does not hide a change."""
+    ordered = np.sort(values)
+    rare = len(values) // RARE
+    tamed: Array = ordered.clip(ordered[rare], ordered[-1 - rare])
+    return tamed

@@ -8,8 +8,10 @@ from repro.measurements import CodePath, Hyperparameters, Key, Layer, Reading
 from repro.verdict.steps import StepCheck
 
 Verdict = Literal["reproduced", "differs", "inconclusive", "failed"]
-# "missing" and "unjudged" make a verdict inconclusive. "skipped" is a number that a right port need not measure.
-Status = Literal["ok", "miss", "missing", "unjudged", "skipped"]
+# "missing" and "unjudged" make a verdict inconclusive. The last three count neither way: a number that a right port
+# need not measure, one whose range would allow nearly anything, and a lone one outside its range.
+Status = Literal["ok", "miss", "missing", "unjudged", "skipped", "wide", "outlier"]
+UNCOUNTED: tuple[Status, ...] = ("skipped", "wide", "outlier")
 
 LAST_EPOCH = "last epoch"  # stands for a metric in the key of the epoch at which a fit stopped
 
@@ -20,12 +22,12 @@ class Check(Struct, omit_defaults=True):
     Only the kinds "figure" and "fact" count as printed numbers. The other kinds decide the verdict just as much.
     """
 
-    kind: Literal["figure", "fact", "requirement", "trend", "slope", "stop", "threshold"]
+    kind: Literal["figure", "fact", "requirement", "curve", "control", "trend", "stop", "threshold"]
     label: str
     status: Status
     source: str = ""
     ours: float | None = None  # the median, over many seeds
-    ours_text: str = ""  # of a fact or a requirement
+    ours_text: str = ""  # where `ours` alone would not say it
     low: float | None = None
     high: float | None = None
     key: Key | None = None
@@ -65,7 +67,7 @@ class Final(Struct, omit_defaults=True):
 class Outcome(Struct, omit_defaults=True):
     """The verdict on one experiment, with every check that led to it.
 
-    outcome = repro.run("mine.py", seeds=20)["mine"]
+    outcome = repro.run("mine.py")["mine"]
     print(outcome.verdict, outcome.reason, outcome.final["val_loss"])
     """
 
@@ -74,6 +76,12 @@ class Outcome(Struct, omit_defaults=True):
     """One of "reproduced", "differs", "inconclusive" and "failed"."""
     reason: str = ""
     """Why it was not reproduced."""
+    sharpness: str = ""
+    """How small a mistake the printed numbers could have shown."""
+    lacks: Literal["seeds", "controls"] | None = None
+    """The further runs that could change the verdict."""
+    unfinished: bool = False
+    """Whether it has only the figures of some seeds, and has not been judged."""
     notes: list[str] = []
     """Remarks that do not change the verdict."""
     step_check: StepCheck | None = None
@@ -82,6 +90,8 @@ class Outcome(Struct, omit_defaults=True):
     """Whether it failed over a mistake in the data or the Fit, and not a crash."""
     basis: str = ""
     """What the allowed ranges come from."""
+    rests_on_spread: bool = False
+    """Whether that is a spread, for every printed number."""
     source: str = ""
     counter: Literal["epoch", "step"] = "epoch"
     deterministic: bool = False
@@ -106,6 +116,11 @@ class Outcome(Struct, omit_defaults=True):
     """The time of training, summed over the seeds."""
 
     @property
+    def is_whole(self) -> bool:
+        """Whether all of its seeds were trained and judged."""
+        return bool(self.finals) and not self.unfinished
+
+    @property
     def references(self) -> list[Check]:
         """The checks of the printed numbers."""
         return [check for check in self.checks if check.kind in ("figure", "fact")]
@@ -113,7 +128,7 @@ class Outcome(Struct, omit_defaults=True):
     @property
     def checked(self) -> int:
         """How many printed numbers the port had to match."""
-        return len(self.references) - self.skipped
+        return sum(check.status not in UNCOUNTED for check in self.references)
 
     @property
     def matched(self) -> int:
@@ -127,7 +142,7 @@ class Outcome(Struct, omit_defaults=True):
 
     @property
     def first_miss(self) -> Check | None:
-        """The first check that missed. Those of the model come first, and then the metrics in the order of training."""
+        """The first check that missed. Those of the model come first, then whole curves, and then single numbers."""
         return next((check for check in self.checks if check.status == "miss"), None)
 
     @property

@@ -1,13 +1,18 @@
 """What a port has to share with its source besides the numbers: the length of an epoch, and the weightless layers."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from repro.experiment.references import References
-from repro.measurements import FitMeasurements, Layer, Structure
-from repro.verdict.outcome import Check
+import numpy as np
+
+from repro.experiment.references import FEWEST_RUNS, References
+from repro.measurements import Layer, Measurements, Structure
+from repro.verdict.outcome import Check, Status
+
+MOST_DEVIATIONS = 5  # by which the size of a random split may be off
 
 # `where(x > 0, ...)` is counted by its comparison alone, so that it stands for one row and not two.
 _BY_HAND = "clamp|clamp_min|clip|maximum|minimum|gt|ge|lt|le|greater|less|sign|signbit|heaviside|abs|neg|exp|expm1"
@@ -46,11 +51,14 @@ _KINDS = (
 )
 
 
-def epoch_checks(references: References, fit: FitMeasurements) -> Iterator[Check]:
+def epoch_checks(references: References, runs: Sequence[Measurements]) -> Iterator[Check]:
     """The rows and steps that the source printed for an epoch of its first fit."""
-    rows = fit.structure.splits["train"][0]
+    fit = runs[0].fits[0]
+    rows, batch_size = fit.structure.splits["train"][0], fit.hyperparameters.batch_size
     if references.train_samples and "train" not in fit.structure.uncounted:
         check = _check("training rows", references.train_samples, rows)
+        if check.status == "miss":
+            check.status = status_of_other_rows(references.train_samples, runs, 1, "train")
         if check.status == "miss":
             check.reason = f"The port trains on {rows:,} rows, and the source on {references.train_samples:,}."
         yield check
@@ -59,12 +67,25 @@ def epoch_checks(references: References, fit: FitMeasurements) -> Iterator[Check
         # Keras prints the planned number also where the data runs out or a callback ends the epoch.
         steps = printed if printed in fit.steps else fit.planned_steps or max(fit.steps)
         check = _check("steps in an epoch", printed, steps)
+        if check.status == "miss" and steps == math.ceil(rows / batch_size):
+            nearest_rows = min(max(rows, (printed - 1) * batch_size + 1), printed * batch_size)
+            check.status = status_of_other_rows(nearest_rows, runs, 1, "train")
         if check.status == "miss":
             check.reason = (
                 f"Steps in an epoch: the port takes {steps:,}, with {rows:,} rows in batches of "
-                f"{fit.hyperparameters.batch_size:,}, and the source took {printed:,}."
+                f"{batch_size:,}, and the source took {printed:,}."
             )
         yield check
+
+
+def status_of_other_rows(printed: int, runs: Sequence[Measurements], fit: int, split: str) -> Status:
+    """A split such as `rand(len(x)) < 0.8` has another size in each run. Only several seeds show that."""
+    rows = np.array([run.fits[fit - 1].structure.splits[split][0] for run in runs], dtype=np.float64)
+    if not runs[0].data_is_drawn:
+        return "miss"
+    if len(runs) < FEWEST_RUNS:
+        return "unjudged" if abs(printed - rows.mean()) <= MOST_DEVIATIONS * math.sqrt(printed) else "miss"
+    return "ok" if abs(printed - rows.mean()) <= MOST_DEVIATIONS * rows.std(ddof=1) else "miss"
 
 
 def weightless_layer_checks(rows: Sequence[Layer], ours: Structure) -> Iterator[Check]:

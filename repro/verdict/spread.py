@@ -1,40 +1,50 @@
 """Make a spread of a port's seeds, and tell whether one still belongs to its references."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 from msgspec import structs
 
-from repro.experiment.references import Column, Spread
+from repro.experiment.references import Column, Control, Spread
 from repro.measurements import Key, Measurements
+from repro.verdict.chance import Chance
 from repro.verdict.figures import Figures
 from repro.verdict.outcome import LAST_EPOCH
 
+ControlRuns = Mapping[float, Sequence[Measurements]]  # by the factor on the learning rate
 
-def spread_of(figures: Figures, origin: str) -> Spread:
+
+def spread_of(figures: Figures, origin: str, controls: ControlRuns) -> Spread:
     printed = {figure.key: figure.text for figure in figures.references.figures}
-    columns = [
-        Column([key], values.tolist(), printed.get(key), partial=len(values) < figures.seeds)
-        for key, values in figures.ours.items()
-    ]
     return Spread(
         origin=origin,
         original=False,
         seeds=[run.seed for run in figures.runs],
-        columns=columns,
+        columns=[Column([key], values.tolist(), printed.get(key)) for key, values in figures.ours.items()],
         hyperparameters=[fit.hyperparameters for fit in figures.runs[0].fits],
         reading=figures.reading,
+        controls=controls_of(figures, controls),
     )
+
+
+def controls_of(figures: Figures, controls: ControlRuns) -> list[Control]:
+    found = []
+    for factor, runs in controls.items():
+        columns = figures.columns_of([run for run in runs if not run.error])
+        is_finite = np.isfinite(list(columns.values())).all(0)
+        kept = [Column([key], values[is_finite].tolist()) for key, values in columns.items()]
+        found.append(Control(factor, kept if 2 * is_finite.sum() > len(runs) else []))
+    return found
 
 
 def why_stale(spread: Spread, figures: Figures) -> str | None:
     """The note that says why `spread` may not be used, or None if it may."""
-    cause = _other_references(spread, figures) or _contradiction(spread, figures)
+    cause = _other_references(spread, figures) or _contradiction(figures)
     if cause is None:
         return None
     if spread.original:
         return f"The spread was not used: {cause}. Delete its file."
-    return f"The spread was not used: {cause}. Replace it with --seeds 20 --save-spread, or save_spread=True in Python."
+    return f"The spread was not used: {cause}. Replace it with --save-spread, or save_spread=True in Python."
 
 
 def changes_since(spread: Spread, run: Measurements) -> Iterator[str]:
@@ -63,12 +73,12 @@ def _other_references(spread: Spread, figures: Figures) -> str | None:
     return None
 
 
-def _contradiction(spread: Spread, figures: Figures) -> str | None:
+def _contradiction(figures: Figures) -> str | None:
     """A spread is stored seeds, so the printed numbers are tried against it just as against fresh ones."""
-    source_alone = structs.replace(figures.references, spread=None)
-    stopping = {fit: last for fit, last in figures.stopping.items() if Key(LAST_EPOCH, fit) in figures.stored}
-    trial = replace(figures, references=source_alone, stopping=stopping, seeds=len(spread.seeds), ours=figures.stored)
-    for check in trial.checks():
+    trial = Figures(structs.replace(figures.references, spread=None), figures.runs, False, figures.reading)
+    trial.ours = figures.spread
+    trial.stopping = {fit: last for fit, last in figures.stopping.items() if Key(LAST_EPOCH, fit) in figures.spread}
+    for check in Chance(trial).checks:
         if check.status == "miss":
-            return f"the source's {check.label} ({check.source}) lies outside the spread"
+            return f"the source's {check.label} lies outside the spread"
     return None

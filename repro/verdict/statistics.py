@@ -1,8 +1,8 @@
-"""The range in which a right run's metric falls, given other right runs."""
+"""How far a run lies from right runs, and how far a right one may lie."""
 
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -14,14 +14,15 @@ from repro.measurements import Key
 from repro.verdict.outcome import LAST_EPOCH
 
 Array = NDArray[np.float64]
-Summary = Callable[..., Array]  # of epochs, along `axis`
+Columns = dict[Key, Array]  # for each number, its value in each run
 
-FALSE_ALARMS = 0.01  # shared out among the checks of a run, by Bonferroni's rule
-MARGIN = 1.0  # a shift of under one run's standard deviation is no difference, however many seeds show it
-# A run can be thrown off to the bad side by more than a normal tail allows. A median of seeds is steadier, so these
+FALSE_ALARMS = 0.01
+# One run can be thrown off to the bad side by more than a normal tail allows. A median of seeds is steadier, so these
 # are degrees of freedom for each seed.
-LONG_TAIL, SHORT_TAIL = 4, 8
-RARE = 50  # runs are winsorised at one in this many
+LONG_TAIL = 4
+PORT_VARIANCE = 0.25  # a right port may lie half a standard deviation off its spread, however many seeds show that
+RIDGE = 0.05  # standard deviations that are added in every direction, so that no trifle counts as far off
+STEADY_MEDIAN = 3  # seeds, from which on their median does not follow a rare run
 
 
 def worse_direction(key: Key) -> int:
@@ -44,31 +45,45 @@ class Scale:
 
     transform: Transform
     worse: int
+    offset: float = 0.0  # added before the logarithm, since a printed 0.0000 is not 0
 
     @classmethod
-    def of(cls, key: Key, runs: Array) -> "Scale":
+    def of(cls, key: Key, runs: Array, resolution: float = 0.0) -> "Scale":
         _, metric = split_name(key.metric)
         worse = worse_direction(key)
         if metric and metric.is_share and runs.min() >= 0 and runs.max() <= 1:
             return cls(Transform.ARCSINE_ROOT, worse)
-        if (worse > 0 or key.metric == LAST_EPOCH) and runs.min() > 0:
-            return cls(Transform.LOG, worse)
+        if (worse > 0 or key.metric == LAST_EPOCH) and runs.min() >= 0 and runs.min() + resolution > 0:
+            return cls(Transform.LOG, worse, resolution)
         return cls(Transform.NONE, worse)
 
     def onto(self, values: ArrayLike) -> Array:
         scaled = np.asarray(values, dtype=np.float64)
         if self.transform is Transform.LOG:
-            scaled = np.log(scaled.clip(min=1e-300))
+            scaled = np.log((scaled + self.offset).clip(min=1e-300))
         elif self.transform is Transform.ARCSINE_ROOT:
             scaled = np.arcsin(np.sqrt(scaled.clip(0, 1)))
         return scaled
 
     def back(self, value: float) -> float:
         if self.transform is Transform.LOG:
-            return math.exp(min(value, 700))
+            return max(math.exp(min(value, 700)) - self.offset, 0.0)
         if self.transform is Transform.ARCSINE_ROOT:
             return math.sin(min(max(value, 0), math.pi / 2)) ** 2
         return value
+
+    def bounded(self, value: float) -> float:
+        """Within what the metric can be."""
+        if self.transform is Transform.NONE:
+            return value
+        if self.transform is Transform.LOG:
+            return max(value, 0.0)
+        return min(max(value, 0.0), 1.0)
+
+    def step(self, value: float, resolution: float) -> float:
+        """How long the metric's smallest step is on this scale."""
+        low, high = self.onto([self.bounded(value - resolution), self.bounded(value + resolution)])
+        return float(high - low) / 2
 
 
 def median(values: Iterable[float]) -> float:
@@ -78,14 +93,6 @@ def median(values: Iterable[float]) -> float:
     if 2 * len(finite) > len(values):
         return float(statistics.median(finite))
     return float(next(value for value in values if not math.isfinite(value)))
-
-
-def centre_and_std(values: Array) -> tuple[float, float]:
-    """Winsorised, so that one wild run in a hundred does not open the range for all."""
-    ordered = np.sort(values)
-    rare = len(values) // RARE
-    tamed = ordered.clip(ordered[rare], ordered[-1 - rare])
-    return float(tamed.mean()), float(tamed.std(ddof=1))
 
 
 def student(freedom: float, tail: float) -> float:
@@ -102,54 +109,63 @@ def median_variance(count: int) -> float:
     return math.pi / 2 / (count + math.pi / 2 - 1)
 
 
-def allowed_range(
-    key: Key,
-    runs: Array,
-    seeds: int,
-    *,
-    checks: int,
-    resolution: float,
-    tail: float = math.inf,
-    following: Array | None = None,
-) -> tuple[float, float]:
-    """A prediction interval for the median of `seeds` new runs, as one of `checks` checks.
+@dataclass(frozen=True)
+class Trial:
+    """What is held against the right runs: the source, or the median of so many seeds of a port."""
 
-    `resolution` is the smallest step that the metric can take, such as one sample's share of an accuracy. It keeps the
-    range open where all runs happen to agree. So does the `following` epoch: where all runs sit on a plateau that
-    some are about to leave, another right run may have left it already.
-    """
-    scale = Scale.of(key, runs if following is None else np.concatenate([runs, following]))
-    centre, std = centre_and_std(scale.onto(runs))
-    if following is not None:
-        std = max(std, centre_and_std(scale.onto(following))[1])
-    error = math.sqrt(median_variance(seeds) + 1 / len(runs))
+    seeds: int = 1
+    is_port: bool = False
+
+    def error(self, right_runs: int) -> float:
+        """The standard error of its distance from their mean, in standard deviations of one run."""
+        variance = median_variance(self.seeds) + 1 / right_runs
+        if self.is_port:
+            variance += PORT_VARIANCE
+        return math.sqrt(variance)
+
+    @property
+    def may_be_rare(self) -> bool:
+        """If so, it is allowed whatever any right run has done."""
+        return self.seeds < STEADY_MEDIAN
+
+
+def allowed_range(key: Key, runs: Array, trial: Trial, false_alarms: float, resolution: float) -> tuple[float, float]:
+    """Student's prediction interval. `resolution` is the metric's smallest step, and keeps the interval open."""
+    scale = Scale.of(key, runs, resolution)
+    values = scale.onto(runs)
     bounds = []
     for side in (-1, 1):
-        freedom: float = len(runs) - 1
+        freedom = len(runs) - 1
         if side != -scale.worse:  # the bad side, or either if that is not known
-            freedom = min(freedom, tail * seeds)
-        reach = MARGIN + student(freedom, FALSE_ALARMS / checks) * error
-        bounds.append(scale.back(centre + side * reach * std) + side * resolution)
-    low, high = bounds
-    if scale.transform is Transform.ARCSINE_ROOT:
-        return max(low, 0.0), min(high, 1.0)
-    return low, high
+            freedom = min(freedom, LONG_TAIL * trial.seeds)
+        reach = student(freedom, false_alarms / 2) * trial.error(len(runs)) * values.std(ddof=1)
+        bounds.append(scale.back(float(values.mean() + side * reach)))
+    if trial.may_be_rare:
+        bounds += [float(runs.min()), float(runs.max())]
+    return scale.bounded(min(bounds) - resolution), scale.bounded(max(bounds) + resolution)
 
 
-def trend_of(key: Key) -> tuple[str, Summary]:
-    """What makes one steady number of several epochs. Held-out metrics have bad spells, and so their best counts."""
-    if not key.held_out:
-        return "mean", np.mean
-    worse = worse_direction(key)
-    if worse > 0:
-        return "best", np.min
-    if worse < 0:
-        return "best", np.max
-    return "median", np.median
+def whitening(covariance: Array, steps: Array) -> Array:
+    """The matrix after which distances are in standard deviations. `steps` are those of the rounding."""
+    floor = RIDGE**2 * np.diag(covariance) + steps**2 + 1e-30
+    return np.asarray(np.linalg.cholesky(np.linalg.inv(covariance + np.diag(floor))), dtype=np.float64)
 
 
-def slope(epochs: Array, axis: int) -> Array:
-    """The later epochs' mean over the earlier ones'. The luck of the start cancels out, and the rate does not."""
-    early, late = np.array_split(epochs, 2, axis)
-    ratio: Array = late.mean(axis) / early.mean(axis)
-    return ratio
+def covariance_of(points: Array) -> Array:
+    """`points` has a row for each run."""
+    return np.asarray(np.atleast_2d(np.cov(points, rowvar=False)), dtype=np.float64)
+
+
+def allowed_distance(white: Array, trial: Trial, false_alarms: float) -> float:
+    """Hotelling's prediction limit on the Mahalanobis distance. `white` has the right runs, centred and whitened."""
+    from scipy.special import fdtri
+
+    count, dimensions = white.shape
+    quantile = fdtri(dimensions, count - dimensions, 1 - false_alarms)
+    limit = math.sqrt(quantile * dimensions * (count - 1) / (count - dimensions)) * trial.error(count)
+    if not trial.may_be_rare:
+        return limit
+    # The distance of the farthest run from all the others, by the Sherman-Morrison formula.
+    leverage = min(float((white**2).sum(1).max()) * count / (count - 1) ** 2, 1 - 1e-12)
+    farthest = math.sqrt(count * (count - 2) / (count - 1) * leverage / (1 - leverage))
+    return max(limit, farthest)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from repro.experiment.references import Fact, References
-from repro.measurements import Layer, Structure
+from repro.measurements import Layer, Measurements, Structure
 from repro.verdict.outcome import Check
-from repro.verdict.requirements import weightless_layer_checks
+from repro.verdict.requirements import status_of_other_rows, weightless_layer_checks
 
 Shape = tuple[int | None, ...]
 
@@ -24,13 +24,14 @@ class _Pair:
     layers: list[Layer]
 
 
-def structure_checks(references: References, structures: Sequence[Structure]) -> list[Check]:
-    """`structures` has one for each fit. The summary is that of the first."""
+def structure_checks(references: References, runs: Sequence[Measurements]) -> list[Check]:
+    """The summary is that of the first fit."""
+    structures = [fit.structure for fit in runs[0].fits]
     checks = list(_layer_checks(references.layers, structures[0]))
     checks += weightless_layer_checks(references.layers, structures[0])
     for fact in references.facts:
         if fact.fit <= len(structures):
-            checks.append(_fact_check(fact, structures[fact.fit - 1]))
+            checks.append(_fact_check(fact, runs))
         else:
             checks.append(Check("fact", fact.name, "missing", fact.text))
     return checks
@@ -123,7 +124,8 @@ def _shape_check(name: str, shape: Shape, pair: _Pair, ours: Structure) -> Check
     return _check(f"{name} shape", _text(shape), shown, is_found)
 
 
-def _fact_check(fact: Fact, ours: Structure) -> Check:
+def _fact_check(fact: Fact, runs: Sequence[Measurements]) -> Check:
+    ours = runs[0].fits[fact.fit - 1].structure
     if fact.name == "dtype":
         return _check("data type", fact.text, ours.dtype, fact.text == ours.dtype)
     counts = {
@@ -144,6 +146,8 @@ def _fact_check(fact: Fact, ours: Structure) -> Check:
     if is_same and split in ours.uncounted:
         check.status = "skipped"
         check.ours_text = str((None, *printed[1:]))
+    if printed and not has_same_rows and _same_shape(printed[1:], shape[1:]):
+        check.status = status_of_other_rows(printed[0], runs, fact.fit, split)
     return check
 
 

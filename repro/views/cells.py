@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from repro.runs.store import BUILT_IN, IN_MEMORY, Entry, Folder, StoredRun
-from repro.verdict.outcome import Check, Outcome
+from repro.verdict.outcome import Check, Outcome, Status
 
 STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "unsure", "skipped": "skipped"}
+STATUS_WORDS |= {"wide": "wide", "outlier": "outlier"}
+_UNCOUNTED: dict[Status, str] = {"skipped": "skipped", "wide": "too wide to tell", "outlier": "outlying"}
 
 
 class Cells(NamedTuple):
@@ -55,7 +58,7 @@ def cells(check: Check, outcome: Outcome) -> Cells:
 
 
 def headline(outcome: Outcome) -> list[Check]:
-    """The last printed number of each metric, the trend of the loss, the stop, the thresholds, and the first miss."""
+    """The last printed number of each metric, each main curve, the stop, the thresholds, and the first miss."""
     last: dict[tuple[int, str], Check] = {}
     for check in outcome.checks:
         if check.kind == "figure" and check.key:
@@ -68,10 +71,10 @@ def headline(outcome: Outcome) -> list[Check]:
     def is_shown(check: Check) -> bool:
         if check is first_miss or check.kind in ("stop", "threshold"):
             return True
+        if check.kind == "curve":
+            return check.high is not None
         if check.key is None:
-            return False
-        if check.kind == "trend":
-            return check.key.metric == "loss"
+            return outcome.unfinished
         repeats_validation = check.key.metric.startswith("test_") and check.status == "ok" and check.ours in validated
         return check is last.get((check.key.fit, check.key.metric)) and not repeats_validation
 
@@ -82,10 +85,10 @@ def tally(outcome: Outcome) -> str:
     parts = []
     if outcome.step_check:
         parts.append(f"step check {outcome.step_check.result}")
-    if outcome.checked and not _are_unjudged(outcome):
+    if outcome.checked and not _count_would_mislead(outcome):
         parts.append(f"{outcome.matched} of {outcome.checked} numbers match")
-    if outcome.skipped:
-        parts.append(f"{outcome.skipped} skipped")
+        statuses = Counter(check.status for check in outcome.references)
+        parts += [f"{statuses[status]} {words}" for status, words in _UNCOUNTED.items() if statuses[status]]
     if outcome.seeds > 1:
         parts.append(f"{outcome.seeds} seeds")
     elif outcome.finals:
@@ -96,7 +99,7 @@ def tally(outcome: Outcome) -> str:
 
 def total(run: StoredRun) -> str:
     reproduced = sum(outcome.verdict == "reproduced" for outcome in run.experiments)
-    judged = [outcome for outcome in run.experiments if not _are_unjudged(outcome)]
+    judged = [outcome for outcome in run.experiments if not _count_would_mislead(outcome)]
     matched = sum(outcome.matched for outcome in judged)
     checked = sum(outcome.checked for outcome in judged)
     text = f"{reproduced} of {len(run.experiments)} reproduced"
@@ -105,9 +108,11 @@ def total(run: StoredRun) -> str:
     return text
 
 
-def _are_unjudged(outcome: Outcome) -> bool:
-    """A count of the printed numbers would mislead where the step check has decided in their place."""
-    return outcome.step_check is not None and any(check.status == "unjudged" for check in outcome.checks)
+def _count_would_mislead(outcome: Outcome) -> bool:
+    """It does where something else than the printed numbers has decided, or nothing has yet."""
+    if outcome.verdict != "reproduced" and outcome.matched == outcome.checked:
+        return True
+    return any(check.status == "unjudged" for check in outcome.references) and not outcome.deterministic
 
 
 def length_of_fit(outcome: Outcome, index: int) -> str:
@@ -127,9 +132,11 @@ def remarks(entry: Entry, outcome: Outcome) -> list[str]:
         lines.append(f"Changed: {', '.join(entry.changes)}.")
     if outcome.reason:
         lines.append(outcome.reason)
+    if outcome.sharpness:
+        lines.append(outcome.sharpness)
     skipped = [check.key.epoch for check in outcome.checks if check.status == "skipped" and check.key]
     if skipped:
-        lines.append(f"Skipped: too few runs reached epoch {skipped[0]} and later ones.")
+        lines.append(f"Skipped: most runs stopped before epoch {skipped[0]}.")
     return lines + outcome.notes
 
 
@@ -140,7 +147,7 @@ def advice(run: StoredRun, entry: Entry, outcome: Outcome) -> list[str]:
     if outcome.verdict == "differs":
         sought = "other causes" if entry.changes else "the cause"
         lines.append(f"To look for {sought}: {_how_to_explain(folder, entry)}")
-    if not outcome.seeds:
+    if outcome.unfinished or not outcome.seeds:
         lines.append(folder.how_to_resume())
     return lines
 

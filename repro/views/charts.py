@@ -62,16 +62,21 @@ def curve_chart(axes: Axes, curve: Curve, outcome: Outcome) -> None:
     shown = printed[::every]
 
     _draw_ours(axes, curve, outcome.counter)
-    _draw_printed(axes, shown, [_place(check, curve, outcome.counter) for check in shown])
+    places = [_place(check, curve, outcome.counter) for check in shown]
+    sources = _drawable([float(check.source) for check in shown])
+    axes.plot(places, sources, "D", color=SOURCE, markerfacecolor="none", markersize=5.5)
     miss = outcome.first_miss
     if miss and _lies_on(curve, miss):
         place = _place(miss, curve, outcome.counter)
+        ours = next((check.ours for check in printed if check.key == miss.key), miss.ours)
         axes.axvline(place, color=MISS, linestyle=":", linewidth=1)
-        axes.plot([place], _drawable([miss.ours]), "X", color=MISS, markersize=10, gid="first-miss")
+        axes.plot([place], _drawable([ours]), "X", color=MISS, markersize=10, gid="first-miss")
 
-    if _spans_decades(_drawable([*curve.median, *(float(check.source) for check in shown)])):
+    if _spans_decades(np.concatenate([_drawable(curve.median), sources])):
         axes.set_yscale("log", nonpositive="mask")
         axes.yaxis.set_minor_locator(ticker.NullLocator())
+    axes.set_ylim(axes.get_ylim())  # the curves set the scale, however wide a range is
+    _draw_ranges(axes, shown, places)
     axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:.4g}"))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, min_n_ticks=1))
     axes.set_xlabel("samples seen" if curve.samples else outcome.counter)
@@ -114,11 +119,9 @@ def _draw_ours(axes: Axes, curve: Curve, counter: str) -> None:
         axes.vlines(xs, curve.low, curve.high, color=OURS, alpha=0.4, linewidth=6)
 
 
-def _draw_printed(axes: Axes, checks: list[Check], places: list[float]) -> None:
-    sources = _drawable([float(check.source) for check in checks])
-    axes.plot(places, sources, "D", color=SOURCE, markerfacecolor="none", markersize=5.5)
-    lows = _drawable([check.low for check in checks])
-    highs = _drawable([check.high for check in checks])
+def _draw_ranges(axes: Axes, checks: list[Check], places: list[float]) -> None:
+    lows = _drawable([check.low for check in checks]).clip(*axes.get_ylim())
+    highs = _drawable([check.high for check in checks]).clip(*axes.get_ylim())
     has_range = np.isfinite(highs - lows)
     if has_range.any():
         width = 12 if len(checks) <= 10 else 4

@@ -41,6 +41,7 @@ def _summary_of(entry: Entry, outcome: Outcome, everything: bool) -> dict[str, A
         "skipped": outcome.skipped,
         "final": {name: value if math.isfinite(value) else None for name, value in outcome.final.items()},
         "reason": outcome.reason,
+        "sharpness": outcome.sharpness,
         "first_miss": outcome.first_miss,
         "changes": entry.changes,
         "notes": outcome.notes,

@@ -89,7 +89,7 @@ def _next_command(port: Port) -> str:
     module = str(port.module)
     if module.startswith("-"):  # it would be read as an option
         module = f"./{module}"
-    return f"repro run {shlex.quote(module)} --seeds 20"
+    return f"repro run {shlex.quote(module)}"
 
 
 def _last_numbers(fit: PrintedFit) -> str:

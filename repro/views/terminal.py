@@ -22,7 +22,7 @@ _STYLES = {
     **dict.fromkeys(["differs", "failed", "MISS", "moved"], "bold red"),
     **dict.fromkeys(["inconclusive", "absent", "unsure", "unknown", "unchecked"], "yellow"),
     **dict.fromkeys(["gap", "gaps", "incomplete", "partial"], "yellow"),
-    "skipped": "dim",
+    **dict.fromkeys(["skipped", "wide", "outlier"], "dim"),
 }
 
 
