@@ -16,6 +16,7 @@ from repro.porting.model.layers import LAYERS
 from repro.porting.model.statements import Assignment, written_out
 from repro.sources.recording.format import recording_beside
 from repro.training.assembly import Conditions
+from repro.training.loop import load_data
 
 SOURCES = Path(__file__).parent / "ported"
 CASES = re.findall(r"@case\ndef (\w+)", (SOURCES / "models.py").read_text())
@@ -126,6 +127,43 @@ def test_a_clipped_binary_output_costs_what_it_did_in_keras_2_1(tmp_path):
     ported = repro.port(notebook(tmp_path / "old.ipynb", (code, OLD_LOG)), tmp_path / "mine.py")
     assert 'Keras("2.1")' in ported.module.read_text()
     assert ported.complete, ported
+
+
+@pytest.fixture(scope="module")
+def between(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("between")
+    ported = repro.port(shutil.copy(SOURCES / "between.py", folder), folder / "mine.py")
+    return ported, catalogue.load(ported.module).experiment.fits
+
+
+@needs_keras
+@pytest.mark.full
+class TestWhatHappensAroundFits:
+    def test_a_loaded_model_keeps_its_optimiser(self, between):
+        assert between[1][1].continues.keeps_optimizer
+
+    def test_one_split_stays_one_and_two_stay_two(self, between):
+        def held_out(seed):
+            return [load_data(fit, CPU, seed).val.preview.targets.tolist() for fit in between[1][2:6]]
+
+        noisy, clean, first, second = held_out(0)
+        assert noisy == clean and first != second != clean
+        assert held_out(1)[0] != noisy
+
+    @pytest.mark.parametrize("number", range(1, 10))
+    def test_matches(self, between, number):
+        assert rows_of(between[0].check, number) and flaws_of(between[0].check, number) == []
+
+    def test_what_cannot_be_written_is_a_gap(self, between):
+        assert [gap.what for gap in between[0].gaps] == [
+            "Bounded, which has a weight with a constraint",
+            "the optimiser AdamW with exclude_from_weight_decay",
+        ]
+
+    def test_what_cannot_be_followed_is_left_out(self, between):
+        causes = ["validation_freq", "changes the rate of a layer", "weights by hand", "weights by hand"]
+        for cause, sentence in zip(causes, between[0].left_out, strict=True):
+            assert cause in sentence
 
 
 OLD_SOURCE = """

@@ -90,6 +90,8 @@ def _find(wanted: _InSource, left: list[Dropped]) -> tuple[Compared, list[Droppe
 
 def _in_source(fit: RecordedFit) -> Iterator[_InSource]:
     taps = fit.steps.taps
+    for rate in dict.fromkeys(fit.steps.own_dropout):
+        yield _InSource("the source's own dropout", Dropped("Dropout", rate, "what the source does", None))
     for index, tap in enumerate(taps):
         if tap.is_never_training:
             continue

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from repro.checking.adapters import squeezed
 from repro.checking.orders import Orders
+from repro.keras.layers import Normalization
 from repro.keras.layouts import ZERO, Arrays, layout_of
 from repro.sources.recording.format import RecordedFit
 
@@ -37,6 +38,8 @@ def tensors_by_name(model: nn.Module) -> dict[str, Tensor]:
     """The parameters and the moving averages, layer by layer."""
     tensors: dict[int, tuple[str, Tensor]] = {}
     for prefix, layer in model.named_modules():
+        if isinstance(layer, Normalization):  # its statistics are data, which a recording keeps as they are
+            continue
         own = [*layer.named_parameters(prefix, recurse=False), *layer.named_buffers(prefix, recurse=False)]
         for name, tensor in own:
             if tensor.is_floating_point():

@@ -2,9 +2,11 @@
 
 import pickle
 import random
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,6 +14,22 @@ import torch
 from repro.reach import Walker
 
 Generator = random.Random | np.random.RandomState | np.random.Generator | torch.Generator
+
+
+# That under which the data is being loaded.
+data_seed: ContextVar[int] = ContextVar("data_seed", default=0)
+
+
+def begin_draw(number: int, *generators: Literal["numpy", "python"]) -> None:
+    """Seed global generators, by default NumPy's, from the run's seed and this number.
+
+    In one seed of a run, all `data` functions then get the same values from a draw of the same number.
+    """
+    seed = zlib.crc32(f"draw {number} of {data_seed.get()}".encode())
+    if not generators or "numpy" in generators:
+        np.random.seed(seed)
+    if "python" in generators:
+        random.seed(seed)
 
 
 def global_random_state() -> tuple[object, ...]:

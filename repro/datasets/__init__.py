@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torchvision
 
+from repro.data.randomness import begin_draw
 from repro.data.splits import Data
 from repro.datasets.arrays import load_fashion_mnist, load_mnist, normalize, pad_sequences, to_categorical
 from repro.datasets.pipeline import Pipeline
@@ -18,6 +19,7 @@ from repro.files import cache_folder, write_atomically
 
 __all__ = [
     "Pipeline",
+    "begin_draw",
     "fashion_mnist",
     "load_fashion_mnist",
     "load_mnist",

@@ -59,6 +59,8 @@ class Draft:
     notes: list[str] = field(default_factory=list)  # sentences for the user
     files: dict[str, Path] = field(default_factory=dict)  # by their names beside the module; the paths are scratch
     names: set[str] = field(default_factory=lambda: set(RESERVED))
+    # The numbers of the source's unseeded draws by their steps, once it is known that its fits have different ones.
+    draws: dict[int, int] | None = None
     _defined: dict[str, str] = field(default_factory=dict)
 
     def define(self, section: Section, wanted: str, code: Callable[[str], str]) -> str:

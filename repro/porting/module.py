@@ -58,22 +58,28 @@ def write_module(source: Source, recording: Recording, blueprints: list[Blueprin
 def _draft_with_data(
     source: Source, fits: list[PlannedFit], module: Path, release: str
 ) -> tuple[Draft, list[DataCode]]:
-    """Fits that go on from each other share a model, so either all of them get images with channels first, or none."""
+    """It is written again where the data of one fit has to agree with that of another."""
     firsts: list[int] = []  # of each fit's chain
     for index, fit in enumerate(fits):
         firsts.append(index if fit.recorded.continues is None else firsts[fit.recorded.continues])
 
-    def write(without_images: set[int]) -> tuple[Draft, list[DataCode]]:
-        draft = Draft(module, release)
+    def write(without_images: set[int], stored: set[int], numbers_draws: bool) -> tuple[Draft, list[DataCode]]:
+        draft = Draft(module, release, draws={} if numbers_draws else None)
         draft.names.update(map(fit_name, range(len(fits))))
-        return draft, [
-            write_data(draft, fit.recorded, fit.blueprint.feeding, source, fit.tested, first not in without_images)
-            for fit, first in zip(fits, firsts, strict=True)
-        ]
+        data = []
+        for index, (fit, first) in enumerate(zip(fits, firsts, strict=True)):
+            options = first not in without_images, index in stored
+            data.append(write_data(draft, fit.recorded, fit.blueprint.feeding, source, fit.tested, *options))
+        return draft, data
 
-    draft, data = write(set())
+    draft, data = write(set(), set(), numbers_draws=False)
+    # Fits that go on from each other share a model, so either all of them get images with channels first, or none.
     mixed = {first for first, own in zip(firsts, data, strict=True) if own.gives_images != data[first].gives_images}
-    return write(mixed) if mixed else (draft, data)
+    # Nor may one of them validate on rows that another has trained on.
+    chains_with_arrays = {first for first, own in zip(firsts, data, strict=True) if own.is_stored}
+    stored = {index for index, own in enumerate(data) if own.draws and firsts[index] in chains_with_arrays}
+    has_other_draws = len({own.draws for own in data if own.draws}) > 1
+    return write(mixed, stored, has_other_draws) if mixed or stored or has_other_draws else (draft, data)
 
 
 def _release(source: Source, recording: Recording) -> str:

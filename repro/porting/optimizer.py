@@ -44,6 +44,8 @@ def write_optimizer(draft: Draft, fit: RecordedFit, steering: Steering, behaves_
     except ReproError:
         return _gap(draft, f"the optimiser {optimizer.kind}", fit.place)
     unknown = [setting for setting, value in settings.items() if value and setting not in (*defaults, *_HARMLESS)]
+    if steering.excludes_from_decay and settings.get("weight_decay"):
+        unknown.append("exclude_from_weight_decay")
     if steering.has_own_optimizer or unknown:
         extra = f" with {' and '.join(unknown)}" if unknown else ""
         return _gap(draft, f"the optimiser {optimizer.kind}{extra}", fit.place)

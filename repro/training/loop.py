@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from repro.accelerate import Stepper
+from repro.data.randomness import data_seed
 from repro.data.sources import Stretch
 from repro.data.splits import Splits
 from repro.errors import ReproError
@@ -34,6 +35,7 @@ class Trained:
 def load_data(fit: Fit, device: torch.device, seed: int = 0) -> Splits:
     # Under the seed itself, the data and the starting weights would be made of the same random numbers.
     seed_everything(zlib.crc32(f"data {seed}".encode()) if seed else 0)
+    data_seed.set(seed)
     return Splits.of(fit.data, device, fit.validation_split, fit.sample_weight)
 
 

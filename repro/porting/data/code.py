@@ -22,7 +22,7 @@ from repro.porting.data.paths import Paths, path_code
 from repro.porting.data.selection import Selection, select
 from repro.porting.data.splits import Splits
 from repro.porting.data.stand_ins import expression
-from repro.porting.draft import Draft, Section, comment, identifier
+from repro.porting.draft import Draft, Section, call, comment, identifier
 from repro.sources.recording.feeding import Column, Feeding
 from repro.sources.recording.format import RecordedFit
 from repro.sources.recording.in_keras.draws import ENTROPY, NUMPY, PYTHON
@@ -34,14 +34,15 @@ _OF_THE_MODULE = {"Data": imported("Data", "repro.Data"), "datasets": imported("
 
 def code_function(
     draft: Draft, fit: RecordedFit, feeding: Feeding, splits: Splits, source: Source, keeps_seeded_draws: bool
-) -> str:
-    """The function's name, once its code has been seen to give the recorded arrays.
+) -> tuple[str, tuple[int, ...]]:
+    """The function's name, once its code has been seen to give the recorded arrays, and the steps at which it draws.
 
     Without `keeps_seeded_draws`, it may draw other numbers than the source did from the same seed.
     """
     lines = Lines(source, feeding.trace, splits.values())
+    places = {id(step): place for place, step in enumerate(feeding.trace)}
 
-    def attempt(changes_folder: bool) -> str:
+    def attempt(changes_folder: bool) -> tuple[str, tuple[int, ...]]:
         selection = select(lines, splits, keeps_seeded_draws)
         function = _Function(draft, selection, source, lines.imports.submodules, changes_folder)
         check(
@@ -50,7 +51,8 @@ def code_function(
             function.module,
             sum(line.step.seconds for line in selection.lines),
         )
-        return function.define(fit, splits)
+        draws = {line: places[id(line.step)] for line in selection.lines if selection.replayed.get(line)}
+        return function.define(fit, splits, draws), tuple(draws.values())
 
     try:
         return attempt(changes_folder=False)
@@ -122,12 +124,16 @@ class _Function:
         values = {name: [self._code_of(name, column) for column in rows.columns] for name, rows in splits.items()}
         returned = ", ".join(f"{name!r}: [{', '.join(codes)}]" for name, codes in values.items())
         imports = [line for name, line in self._imports.items() if name not in _OF_THE_MODULE]
-        code = [*imports, "def data():", self._body(f"{{{returned}}}", replays=True), "values = data()"]
+        replays = {
+            line: f"{REPLAY}({line.step.states!r}, {sorted(generators)!r})"
+            for line, generators in self._selection.replayed.items()
+        }
+        code = [*imports, "def data():", self._body(f"{{{returned}}}", replays), "values = data()"]
         if any(rows.kind == "generator" for rows in splits.values()):  # it draws as it is read
             code.append(f"{REPLAY}({feeding.trace[feeding.train.mark].states!r}, {[ENTROPY, NUMPY, PYTHON]!r})")
         return "\n".join(code)
 
-    def define(self, fit: RecordedFit, splits: Splits) -> str:
+    def define(self, fit: RecordedFit, splits: Splits, draws: dict[Line, int]) -> str:
         draft = self._draft
         for name, line in self._imports.items():
             if name not in _OF_THE_MODULE and line not in draft.imports:
@@ -137,17 +143,32 @@ class _Function:
             note = f"The port reads {file} by a relative path, so keep the two together."
             if note not in draft.notes:
                 draft.notes.append(note)
-        body = self._body(data_expression(fit, splits, self._code_of), replays=False)
+        body = self._body(data_expression(fit, splits, self._code_of), self._beginnings(draws))
         return draft.define(Section.DATA, "data", lambda name: f"def {name}() -> Data:\n{body}\n")
 
     def _code_of(self, split: str, column: Column) -> str:
         return ast.unparse(self._selection.values[split, column])
 
-    def _body(self, returned: str, replays: bool) -> str:
+    def _beginnings(self, draws: dict[Line, int]) -> dict[Line, str]:
+        """Each function starts from the same seed, so without these two draws could become one, or one become two."""
+        numbers = self._draft.draws
+        if numbers is None:
+            return {}
+        beginnings = {}
+        for step in dict.fromkeys(draws.values()):
+            lines = [line for line in draws if draws[line] == step]
+            used = {"numpy" if name == NUMPY else "python" for line in lines for name in self._selection.replayed[line]}
+            generators = [] if used == {"numpy"} else sorted(map(repr, used))
+            beginnings[lines[0]] = call(
+                "datasets.begin_draw", str(numbers.setdefault(step, len(numbers) + 1)), *generators
+            )
+        return beginnings
+
+    def _body(self, returned: str, before: dict[Line, str]) -> str:
         texts = []
         for line in self._selection.lines:
-            if replays and (generators := self._selection.replayed.get(line)):
-                texts.append(f"{REPLAY}({line.step.states!r}, {sorted(generators)!r})")
+            if line in before:
+                texts.append(before[line])
             if texts and line.comments:
                 texts.append("")
             texts += [f"# {comment(text)}" for text in line.comments]

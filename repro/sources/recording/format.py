@@ -94,6 +94,7 @@ class Steps(Struct, frozen=True, kw_only=True):
     losses: list[float]  # of each step's batch
     metrics: dict[str, float]  # the loss and the metrics over all the steps, as `history` has them
     normal_draws: int | None = None  # how many values the first batch drew in training; None in TensorFlow 1
+    own_dropout: list[float] = []  # the rate of each call of `tf.nn.dropout` in the source's own code
 
 
 class Component(Struct, frozen=True, omit_defaults=True):

@@ -78,6 +78,7 @@ class Start(Struct, frozen=True):
     attribute: str
     initializer: dict[str, Any] | None = None
     file: str | None = None
+    rules: tuple[str, ...] = ()  # of "regularizer" and "constraint", those that it has
 
 
 class Network(Struct, frozen=True):

@@ -42,6 +42,7 @@ class Steering(Struct, frozen=True):
     rate_set_by_hand: float | None  # since the last fit with this optimiser
     reuses_optimizer: bool  # it has trained other weights before
     has_own_optimizer: bool
+    excludes_from_decay: bool  # some weights
     has_own_schedule: bool
     schedule_place: str
     schedule_formula: Any  # of its own schedule: a number, "step", or a list of an operation and its formulas

@@ -10,7 +10,7 @@ from . import components, data, probes
 from .data import Split
 from .graphs import GraphTaps
 from .layers import Leaf, leaves_of
-from .library import Library, arguments_of, flattened, wrap
+from .library import Library, arguments_of, flattened, is_from_keras, wrap
 from .noise import Noise
 from .optimizers import Optimizers
 from .probes import NDArray
@@ -164,6 +164,7 @@ class Capture:
             "losses": losses,
             "metrics": metrics,
             "normal_draws": first.normal_draws,
+            "own_dropout": first.own_dropout,
         }
 
 
@@ -186,8 +187,12 @@ def _describe_layers(leaves: List[Leaf]) -> List[Document]:
     first = 0
     for layer, variables in leaves:
         indices = list(range(first, first + len(variables)))
-        layers.append(
-            {"name": layer.name, "kind": type(layer).__name__, "config": config_of(layer), "weights": indices}
-        )
+        layers.append({"name": layer.name, "kind": _kind_of(layer), "config": config_of(layer), "weights": indices})
         first += len(variables)
     return layers
+
+
+def _kind_of(layer: Any) -> str:
+    """A dropout is switched off for the steps, so only its kind can tell of it. A subclass may have any name."""
+    stock = next(kind.__name__ for kind in type(layer).__mro__ if is_from_keras(kind))
+    return stock if "Dropout" in stock else type(layer).__name__

@@ -1,7 +1,7 @@
 """The losses, metrics and callbacks of a fit."""
 
 import inspect
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Set, Tuple
 
 from .data import output_names
 from .library import flattened, is_from_keras
@@ -131,11 +131,16 @@ def steers(callback: Any) -> bool:
     kinds = type(callback).__mro__
     if not is_custom(callback) or any(is_from_keras(kind) and kind.__name__ in _STEERING_KINDS for kind in kinds):
         return True
-    owners = [callback, *(kind for kind in kinds if not is_from_keras(kind))]
-    members = [getattr(value, "__func__", value) for owner in owners for value in vars(owner).values()]
-    words, stored = words_in([member for member in members if inspect.isfunction(member)])
+    words, stored = words_of(callback)
     sets_optimizer = "optimizer" in words and ("setattr" in words or stored & _OF_OPTIMIZER)
     return bool(words & _STEERING or sets_optimizer)
+
+
+def words_of(callback: Any) -> Tuple[Set[str], Set[str]]:
+    """The names that the source's code in it uses, and the attributes that it assigns."""
+    owners = [callback, *(kind for kind in type(callback).__mro__ if not is_from_keras(kind))]
+    members = [getattr(value, "__func__", value) for owner in owners for value in vars(owner).values()]
+    return words_in([member for member in members if inspect.isfunction(member)])
 
 
 def epoch_rates(callbacks: List[Any], rate: Any, epochs: range) -> List[float]:

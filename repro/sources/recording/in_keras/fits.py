@@ -74,7 +74,7 @@ class Fits:
         number = log.number if log else None
         if not self._job.logs:
             number = self._calls
-        self._optimizers.append(getattr(model, "optimizer", None))
+        self._optimizers.append(self._untrained.optimizer_of(model))
         event: Document = {"index": index, "number": number, "place": self._runner.place}
         if call.get("verbose", 1):
             event["audible"] = [index, self._runner.cell, int(call.get("epochs", 1))]
@@ -111,6 +111,8 @@ class Fits:
         cause = self._hand_loops.cause_for(model.weights if model.built else [])
         if cause:
             raise Refusal(f"it depends on {cause}")
+        if self._untrained.is_changed_by_hand(model):
+            raise Refusal("the source changes trained weights by hand before it")
         number = event["number"]
         is_wanted = number is not None and number >= self._job.first and number not in self._job.passed_over
         if self._has_all or not (is_wanted or self._job.records_earlier_fits):
@@ -128,7 +130,7 @@ class Fits:
             printed=number if self._job.logs else None,
             call=self._calls,
             starts_from_checkpoint=self._untrained.holds_checkpoint(model),
-            keeps_optimizer=bool(parents) and self._optimizers[parents[-1]] is model.optimizer,
+            keeps_optimizer=bool(parents) and self._optimizers[parents[-1]] is self._optimizers[-1],
             data_is_drawn=self._runner.has_drawn,
         )
         is_reused = any(optimizer is model.optimizer for optimizer in self._optimizers[:-1])

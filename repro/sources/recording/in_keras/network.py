@@ -211,8 +211,9 @@ class Networks:
         attribute = next((name for name, value in attributes_of(layer) if value is variable), "")
         (values,) = self._library.values([variable])
         initializer = self._origins.initializer_of(variable, values)
+        rules = self._origins.rules_of(variable)
         file = None if initializer else saved(values, self._folder)
-        return {"attribute": attribute, "initializer": initializer, "file": file}
+        return {"attribute": attribute, "initializer": initializer, "file": file, "rules": rules}
 
 
 def _metric(metric: Any) -> Any:

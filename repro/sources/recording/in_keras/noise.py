@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import Any, Iterator
+from typing import Any, Iterator, List
 
 from .layers import all_layers
 from .library import Library, arguments_of, is_from_keras, replaced, wrap, wrapped
@@ -21,6 +21,7 @@ class Noise:
     def __init__(self, library: Library) -> None:
         self._library = library
         self.values_drawn = 0  # from a normal distribution, eagerly, while the noise was switched off
+        self.rates_of_dropout: List[float] = []  # likewise, of each call of `tf.nn.dropout` that is not a layer's
         if library.builds_graphs:
             # A graph cannot be changed once it is built, so it is built with a switch.
             self._switch: Any = None
@@ -48,13 +49,18 @@ class Noise:
                 self.values_drawn += int(tf.size(drawn))
             return tf.ones_like(drawn) * NORMAL_DRAW
 
+        def no_dropout(x: Any, rate: Any = None, *args: Any, **kwargs: Any) -> Any:
+            if tf.executing_eagerly() and rate is not None and float(rate):
+                self.rates_of_dropout.append(float(rate))
+            return x
+
         for module_name, name in _NORMAL_DRAWS.items():
             try:
                 module = import_module(f"tensorflow.python.ops.{module_name}")
             except ImportError:  # an older TensorFlow
                 continue
             stack.enter_context(replaced(module, name, wrapped(getattr(module, name), constant)))
-        stack.enter_context(replaced(tf.nn, "dropout", lambda x, *args, **kwargs: x))
+        stack.enter_context(replaced(tf.nn, "dropout", no_dropout))
 
     def _either(self, quiet: Any, noisy: Any) -> Any:
         backend = self._library.keras.backend

@@ -10,6 +10,7 @@ from .probes import NDArray
 from .report import Document, Refusal, plain, stored
 
 SAMPLED_RATES = 100
+DECAY_EXCLUSIONS = tuple(f"_exclude_from_weight_decay{ending}" for ending in ("", "_names", "_pattern"))
 
 
 class Optimizers:
@@ -76,11 +77,7 @@ def renewed(optimizer: Any) -> Any:
     if schedule is not None:
         config["learning_rate"] = schedule  # one of the source's own may not come back from its config
     fresh = type(optimizer).from_config(config)
-    for name in (
-        "_exclude_from_weight_decay",
-        "_exclude_from_weight_decay_names",
-        "_exclude_from_weight_decay_pattern",
-    ):
+    for name in DECAY_EXCLUSIONS:
         if hasattr(optimizer, name):
             setattr(fresh, name, getattr(optimizer, name))
     return fresh

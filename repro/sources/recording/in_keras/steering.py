@@ -7,12 +7,13 @@ from typing import Any, Dict, List, Optional, Tuple
 from . import components
 from .formulas import formula_of
 from .job import Job, Log
+from .layers import all_layers
 from .library import Library, flattened, is_from_keras
 from .names import defined_in
-from .optimizers import rate_in, schedule_of, set_rate, settings_of
+from .optimizers import DECAY_EXCLUSIONS, rate_in, schedule_of, set_rate, settings_of
 from .own_code import NotPlain, OwnCode
 from .rehearsal import rehearse
-from .report import Document, name_of
+from .report import Document, Refusal, config_of, name_of
 
 _MONITORING = ("EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint")
 
@@ -32,6 +33,7 @@ class Steerings:
         names = self._log_names(fit, log)
         idle = [callback for callback in given if _is_idle(callback, names, given)]
         callbacks = [callback for callback in given if components.steers(callback) and callback not in idle]
+        _refuse_what_no_port_follows(model, call, callbacks)
         self._callbacks += callbacks
         rate = rate_in(fit["optimizer"]["config"])
         fit["callbacks"] = [components.describe_callback(callback) for callback in callbacks]
@@ -61,6 +63,7 @@ class Steerings:
             "rate_set_by_hand": rate if is_set_by_hand and fit["keeps_optimizer"] else None,
             "reuses_optimizer": is_reused and not fit["keeps_optimizer"],
             "has_own_optimizer": not is_from_keras(optimizer),
+            "excludes_from_decay": any(getattr(optimizer, name, None) for name in DECAY_EXCLUSIONS),
             "has_own_schedule": has_own_schedule,
             "schedule_place": (self._place_of(schedule) if has_own_schedule else "") or fit["place"],
             "schedule_formula": formula_of(self._library, schedule) if has_own_schedule else None,
@@ -81,6 +84,19 @@ class Steerings:
         else:
             names = list(fit["steps"]["metrics"])
         return names + [f"val_{name}" for name in names if fit["validation"]]
+
+
+def _refuse_what_no_port_follows(model: Any, call: Dict[str, Any], steering: List[Any]) -> None:
+    if call.get("validation_freq", 1) != 1:
+        for callback in steering:
+            if components.is_custom(callback) or str(getattr(callback, "monitor", "")).startswith("val_"):
+                raise Refusal(f"its {name_of(callback)} sees the validation of only some epochs (validation_freq)")
+    if getattr(model, "run_eagerly", False):  # a traced step would not notice
+        settings = {name for layer in all_layers(model) for name in config_of(layer)}
+        for callback in flattened(call.get("callbacks")):
+            changed = sorted(settings & components.words_of(callback)[1] - set(vars(callback)))
+            if changed:
+                raise Refusal(f"its {name_of(callback)} changes the {changed[0]} of a layer")
 
 
 def _is_idle(callback: Any, names: List[str], others: List[Any]) -> bool:

@@ -26,6 +26,7 @@ class FirstBatch(NamedTuple):
     loss: float
     evaluation: Dict[str, float]
     normal_draws: Optional[int] = None
+    own_dropout: Tuple[float, ...] = ()
 
 
 class Trial:
@@ -144,7 +145,9 @@ def first_batch_eagerly(noise: Noise, trial: Trial) -> FirstBatch:
             return taps.taps, run()
 
     drawn_before = noise.values_drawn
+    noise.rates_of_dropout.clear()
     in_training, logs = tapped(train)
+    own_dropout = tuple(noise.rates_of_dropout)
     draws = noise.values_drawn - drawn_before
     if not penalties:
         raise Refusal(
@@ -161,7 +164,7 @@ def first_batch_eagerly(noise: Noise, trial: Trial) -> FirstBatch:
     if not set(keyed(in_training)) <= set(evaluated):  # some layers are only called in training
         evaluated = {**keyed(tapped(train, training=False)[0]), **evaluated}
     taps = describe_taps(in_training, evaluated)
-    return FirstBatch(taps, first_gradients, penalties[0], _loss_in(logs), evaluation, draws)
+    return FirstBatch(taps, first_gradients, penalties[0], _loss_in(logs), evaluation, draws, own_dropout)
 
 
 def _numbers(logs: Dict[str, Any]) -> Dict[str, float]:

@@ -7,11 +7,12 @@ from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
-from . import data
+from . import data, probes
 from .job import Log
 from .layers import leaves_of
 from .library import Library, arguments_of, flattened, mapped, wrap, wrap_everywhere
 from .mirror import Mirror
+from .probes import NDArray
 from .report import Document, Report, name_of
 from .runner import Runner
 from .weights import Origins
@@ -45,6 +46,10 @@ class Untrained:
         self._origins = origins
         self._files: Dict[str, Tuple[int, bool]] = {}  # the call whose weights each holds, and if as a checkpoint
         self._from_checkpoint: Set[int] = set()  # the ids of the variables that hold a checkpoint's values
+        self._left_as: Dict[int, NDArray] = {}  # by id, a sample of each trained variable as the source got it
+        self._replaced: Set[int] = set()  # the ids of trained variables that the source has given other values
+        self._saved_optimizers: Dict[str, Any] = {}  # by file
+        self._loaded_optimizers: List[Tuple[Any, Any]] = []  # each with the one that was saved
         self._metric_names: Dict[int, List[str]] = {}  # by the model's id
 
         keras = library.keras
@@ -86,7 +91,23 @@ class Untrained:
     def holds_checkpoint(self, model: Any) -> bool:
         return any(id(weight) in self._from_checkpoint for weight in self._weights(model))
 
+    def is_changed_by_hand(self, model: Any) -> bool:
+        """Whether the source has set trained weights, other than by starting the whole model anew."""
+        weights = self._weights(model)
+        trained = [weight for weight in weights if id(weight) in self.variables]
+        if trained and self._replaced.intersection(map(id, weights)):
+            return True
+        samples = zip(trained, self._samples(trained))
+        return any(sample.tobytes() != self._left_as[id(weight)].tobytes() for weight, sample in samples)
+
+    def optimizer_of(self, model: Any) -> Any:
+        """One that was loaded with its model goes on from the state of the one that was saved, and stands for it."""
+        optimizer = getattr(model, "optimizer", None)
+        return next((saved for loaded, saved in self._loaded_optimizers if loaded is optimizer), optimizer)
+
     def note_fit(self, model: Any, index: int) -> None:
+        self._replaced -= {id(weight) for weight in self._weights(model)}
+        self._note_values(self._weights(model))
         self._from_checkpoint -= {id(weight) for weight in self._weights(model)}
         for leaf in leaves_of(self._library, model):
             if getattr(leaf.layer, "trainable", True):
@@ -139,6 +160,12 @@ class Untrained:
 
     def _weights(self, layer: Any) -> List[Any]:
         return [variable for leaf in leaves_of(self._library, layer) for variable in leaf.variables]
+
+    def _samples(self, variables: List[Any]) -> List[NDArray]:
+        return [probes.sample_of(values).copy() for values in self._library.values(variables)]
+
+    def _note_values(self, variables: List[Any]) -> None:
+        self._left_as.update(zip(map(id, variables), self._samples(variables)))
 
     def _is_made_up(self, layer: Any, what: str) -> bool:
         if self.is_allowed or not self.variables or not self.fits_of(layer):
@@ -194,6 +221,7 @@ class Untrained:
         with self.allowed():
             result = real(model, filepath, *args, **kwargs)
         self._files.pop(os.path.realpath(filepath), None)
+        self._saved_optimizers[os.path.realpath(filepath)] = self.optimizer_of(model)
         for index in self.fits_of(model)[-1:]:
             self._files[os.path.realpath(filepath)] = index, False
         return result
@@ -208,17 +236,22 @@ class Untrained:
         with self.allowed():
             model = real(filepath, *args, **kwargs)
         self._note_loaded(model, filepath)
+        if self.fits_of(model) and getattr(model, "optimizer", None) is not None:
+            self._loaded_optimizers.append((model.optimizer, self._saved_optimizers.get(os.path.realpath(filepath))))
         return model
 
     def _note_loaded(self, layer: Any, path: Any) -> None:
         weights = self._weights(layer)
         self._origins.note_set_by_hand(weights)
         written = self._files.get(os.path.realpath(path)) if isinstance(path, (str, os.PathLike)) else None
+        self._replaced.update(id(weight) for weight in weights if id(weight) in self.variables)
         for weight in weights:
             self.variables.pop(id(weight), None)
             self._from_checkpoint.discard(id(weight))
         if written:
             index, is_checkpoint = written
+            self._replaced -= set(map(id, weights))
+            self._note_values(weights)
             self.variables.update((id(weight), (weight, index)) for weight in weights)
             if is_checkpoint:
                 self._from_checkpoint.update(map(id, weights))

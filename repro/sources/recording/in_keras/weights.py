@@ -23,6 +23,7 @@ class Origin(NamedTuple):
     name: str
     initializer: Any
     is_data: bool  # no optimiser was ever meant to change it
+    rules: List[str]  # of "regularizer" and "constraint", those that it has
     first_values: Optional[NDArray]  # a sample, where a variable has values as soon as it is made
 
 
@@ -41,7 +42,8 @@ class Origins:
         name = given.get("name") or variable_name(variable)
         is_data = given.get("trainable") is False and not name.startswith("moving_")
         initializer = given.get("initializer") or "glorot_uniform"
-        self._origins[id(variable)] = Origin(variable, name, initializer, is_data, self._first_values(variable))
+        rules = [rule for rule in ("regularizer", "constraint") if given.get(rule)]
+        self._origins[id(variable)] = Origin(variable, name, initializer, is_data, rules, self._first_values(variable))
         return variable
 
     def _first_values(self, variable: Any) -> Optional[NDArray]:
@@ -78,6 +80,9 @@ class Origins:
         initializer = self._library.keras.initializers.get(origin.initializer)
         kind = re.sub(r"V2$", "", name_of(initializer))
         return {"class_name": kind, "config": config_of(initializer), "is_custom": not is_from_keras(initializer)}
+
+    def rules_of(self, variable: Any) -> List[str]:
+        return self._origins[id(variable)].rules if id(variable) in self._origins else []
 
     def _is_as_drawn(self, origin: Origin, values: NDArray) -> bool:
         if origin.first_values is None:
