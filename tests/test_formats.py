@@ -43,7 +43,8 @@ def test_a_verdict_of_format_1_is_migrated():
 
 def test_references_and_a_spread_of_format_1_let_one_seed_decide():
     outcome = repro.run("tiny.py", seed=100)["tiny"]
-    assert (outcome.verdict, outcome.notes) == ("reproduced", [])
+    assert (outcome.verdict, outcome.seeds) == ("reproduced", 1)
+    assert "saved without controls" in outcome.notes[0]
     assert outcome.basis.startswith("20 runs of this port")
     assert repro.run("tiny.py", seed=100, lr=0.001).verdict == "differs"
 

@@ -61,9 +61,9 @@ def usual_loss():
 
 
 def test_a_difference_decides_although_the_numbers_are_plausible(cli, usual_loss):
-    assert outcome(port(GELU, recording=None, printed_loss=usual_loss), seeds=20).verdict == "reproduced"
+    assert outcome(port(GELU, recording=None, printed_loss=usual_loss), seeds=20).first_miss is None
     result = cli("run", port(GELU, printed_loss=usual_loss), "--json")
-    assert (result.status, result.first["verdict"]) == (1, "differs")
+    assert (result.status, result.first["verdict"], result.first["seeds"]) == (1, "differs", 1)
     (difference,) = result.first["step_check"]["differences"]
     assert difference["place"] == "model.relu (GELU)"
     for part in ("place", "keras", "ours", "remark"):
@@ -98,9 +98,9 @@ def test_a_threshold_holds_despite_a_match():
     assert "other code" not in found.reason
 
 
-@pytest.mark.parametrize(("seeds", "verdict"), [(1, "inconclusive"), (20, "reproduced")])
-def test_an_incomplete_check_leaves_the_verdict_to_the_numbers(usual_loss, seeds, verdict):
-    found = outcome(port(recording=with_own_callback(), printed_loss=usual_loss), seeds=seeds)
+@pytest.mark.parametrize(("printed_loss", "verdict"), [(None, "inconclusive"), ("9.0000", "differs")])
+def test_an_incomplete_check_leaves_the_verdict_to_the_numbers(printed_loss, verdict):
+    found = outcome(port(recording=with_own_callback(), printed_loss=printed_loss), seeds=20)
     assert (found.verdict, found.step_check.result) == (verdict, "incomplete")
     assert any("Annealer could not be compared" in note for note in found.notes)
 

@@ -58,14 +58,15 @@ def printed(curves, stopped_early=True, first_epoch=1):
 
 
 LATE = printed(made_up(99, best=25).fits[0].curves)  # it stops at epoch 28, which no seed reaches
+CONTROLS = {factor: seeds(10, speed=factor) for factor in (2.0, 0.5)}
 
 
 def test_a_right_port_need_not_reach_the_sources_last_epoch():
     runs = seeds()
-    outcome = judge("x", runs, LATE)
+    outcome = judge("x", runs, LATE, controls=CONTROLS)
     assert outcome.verdict == "reproduced", outcome.reason
-    eighth_longest = sorted(outcome.last_epochs[0])[-8]
-    assert outcome.matched == outcome.checked == 2 * (eighth_longest + 1)
+    usual_end = int(np.median(outcome.last_epochs[0]))
+    assert outcome.matched == outcome.checked == 2 * (usual_end + 1)
     assert outcome.checked + outcome.skipped == 2 * 28
     last = next(check for check in outcome.checks if check.label == "loss, last epoch")
     assert last.ours == outcome.final["loss"] == np.median([run.fits[0].curves["loss"][-1] for run in runs])
@@ -76,7 +77,7 @@ def test_a_right_port_need_not_reach_the_sources_last_epoch():
     [
         ({"patience": None}, "last epoch"),
         ({"patience": 10}, "epochs after the best val_loss"),
-        ({"speed": 2}, "loss, mean of"),
+        ({"speed": 2}, "loss, curve"),
     ],
 )
 def test_a_wrong_port_differs(mistake, label):
@@ -92,7 +93,7 @@ def test_a_port_that_stops_where_the_source_went_on_differs():
 
 def test_a_log_that_was_cut_short_is_no_stop():
     source = printed({"loss": made_up(99).fits[0].curves["loss"][:4]}, stopped_early=False)
-    assert judge("x", seeds(), source).verdict == "reproduced"
+    assert judge("x", seeds(), source, controls=CONTROLS).verdict == "reproduced"
 
 
 def test_a_few_seeds_are_too_few():
@@ -100,7 +101,7 @@ def test_a_few_seeds_are_too_few():
 
 
 def test_a_saved_spread_lets_one_seed_decide():
-    write_json(Path("spread.json"), spread_of(Figures.of(LATE, seeds(), False, None), "a test"))
+    write_json(Path("spread.json"), spread_of(Figures(LATE, seeds(), False, None), "a test", CONTROLS))
     references = structs.replace(LATE, spread=read_json(Path("spread.json"), Spread, ""))
     for best in (11, 17, 24):
         outcome = judge("x", [made_up(50, best)], references)

@@ -17,7 +17,9 @@ from repro.measurements import FitMeasurements, Hyperparameters, Key, Layer, Mea
 from repro.verdict.digits import half_units
 from repro.verdict.judge import judge
 from repro.verdict.movement import movements
+from repro.verdict.statistics import Trial, allowed_distance, allowed_range, covariance_of, whitening
 from repro.verdict.structure import structure_checks
+from repro.views.cells import tally
 
 MLP = References.beside(ROOT / "experiments" / "fashion_mlp.py")
 CURVE, STD = np.array([1.0, 0.7, 0.5, 0.4, 0.35]), 0.02
@@ -48,6 +50,10 @@ def printed(curve=CURVE, spread=None):
         return References(figures=figures)
     columns = [Column([figure.key], list(values)) for figure, values in zip(figures, spread.T, strict=True)]
     return References(figures=figures, spread=Spread("a test", True, list(range(len(spread))), columns))
+
+
+def controls(random, shift=12, std=STD, count=10):
+    return {2.0: runs(draws(random, count, -shift, std)), 0.5: runs(draws(random, count, shift, std))}
 
 
 @pytest.fixture
@@ -84,7 +90,7 @@ def test_a_printed_series_allows_its_true_values(values, form):
     ("measured", "verdict", "reason"),
     [
         (run(loss=CURVE), "reproduced", ""),
-        (run(loss=CURVE * [1, 1, 2, 2, 2]), "differs", "loss, epoch 3 is 1, and the source has 0.5000: off by +0.5"),
+        (run(loss=CURVE * [1, 1, 2, 2, 2]), "differs", "In epochs 3-5 it is 0.8243, and the source has 0.4121"),
         (run(loss=[*CURVE[:4], math.nan]), "differs", "epoch 5 is nan"),
         (run(loss=[*CURVE, math.inf]), "differs", "NaN or inf"),
         (run(loss=CURVE[:4]), "inconclusive", "ended before loss, epoch 5"),
@@ -148,23 +154,96 @@ def test_more_seeds_are_sharper(references):
 def test_one_bad_seed_in_a_hundred(random, references):
     curves = [*draws(random, 99), CURVE * 5]
     assert judge("x", runs(curves), references).verdict == "reproduced"
-    assert judge("x", runs(curves), printed()).verdict == "reproduced"
+    assert judge("x", runs(curves), printed(), controls=controls(random)).verdict == "reproduced"
     assert judge("x", runs(curves), printed(CURVE * 1.2)).verdict == "differs"  # it has not opened the range
     assert judge("x", runs([*curves[:99], CURVE * math.nan]), references).verdict == "inconclusive"
 
 
 def test_with_no_spread_the_printed_figures_are_on_trial(random):
-    assert "--seeds 20" in judge("x", runs(draws(random, 3)), printed()).reason
-    assert judge("x", runs(draws(random, 20)), printed()).verdict == "reproduced"
+    assert judge("x", runs(draws(random, 3)), printed()).lacks == "seeds"
+    assert judge("x", runs(draws(random, 20)), printed()).lacks == "controls"
+    outcome = judge("x", runs(draws(random, 20)), printed(), controls=controls(random))
+    assert (outcome.verdict, outcome.lacks) == ("reproduced", None)
+    assert outcome.sharpness.startswith("The printed numbers rule out twice and half the learning rate.")
     assert judge("x", runs(draws(random, 20, shift=10)), printed()).verdict == "differs"
-    wide = judge("x", runs(draws(random, 20, std=0.6)), printed())
-    assert wide.verdict == "inconclusive" and "anything would pass" in wide.reason
 
 
-def test_a_source_may_leave_a_plateau_an_epoch_early(random):
+@pytest.mark.parametrize("side", [2.0, 0.5])
+def test_numbers_that_could_not_show_a_wrong_rate_confirm_nothing(random, side):
+    alike = controls(random) | {side: runs(draws(random, 10))}
+    outcome = judge("x", runs(draws(random, 20)), printed(), controls=alike)
+    assert outcome.verdict == "inconclusive" and "`repro record`" in outcome.reason
+    assert "rule out" not in outcome.sharpness and "numbers match" not in tally(outcome)
+
+
+def test_controls_that_diverge_are_ruled_out(random):
+    diverged = controls(random) | {2.0: runs([CURVE * math.nan] * 10)}
+    assert judge("x", runs(draws(random, 20)), printed(), controls=diverged).verdict == "reproduced"
+
+
+def test_a_source_that_is_like_the_controls_differs_before_its_curve_does(random):
+    source = printed(CURVE * math.exp(3.6 * STD))
+    seeds, wrong = runs(draws(random, 200)), controls(random, shift=4, count=30)
+    assert judge("x", seeds, source).first_miss is None
+    outcome = judge("x", seeds, source, controls=wrong)
+    assert outcome.verdict == "differs" and "like that of runs at half the rate" in outcome.reason
+    assert outcome.matched == 0
+
+
+def test_the_stated_sharpness_is_where_the_verdict_turns(random):
     curves = draws(random, 20)
-    curves[:, 0], curves[:, 1] = 1.0, random.uniform(0.7, 1.0, 20)
-    assert judge("x", runs(curves), printed([0.95, *CURVE[1:]])).verdict == "reproduced"
+    centre = np.exp(np.log(curves).mean(0))
+    sentence = judge("x", runs(curves), printed(centre)).sharpness
+    share = float(sentence.partition("off by ")[2].partition("%")[0]) / 100
+    misses = [judge("x", runs(curves), printed(centre * (1 + share * part))).first_miss for part in (0.9, 1.1)]
+    assert misses[0] is None and misses[1].kind == "curve"
+
+
+def test_a_rare_branch_passes_once_a_seed_has_taken_it(random):
+    late = CURVE * [1, 1.4, 1.9, 1.3, 1]
+    usual = draws(random, 199)
+    assert judge("x", runs(usual[:20]), printed(late)).verdict == "differs"
+    assert judge("x", runs([*usual, late * 0.99]), printed(late)).first_miss is None
+
+
+def test_seeds_that_never_learn_do_not_blunt_the_check(random):
+    curves = draws(random, 20)
+    curves[:4] = 1 + 0.01 * random.normal(size=(4, 5))
+    verdicts = [judge("x", runs(curves), printed(CURVE * factor), controls=controls(random)) for factor in (1, 1.2)]
+    assert [outcome.verdict for outcome in verdicts] == ["reproduced", "differs"]
+    assert judge("x", runs(curves), printed(np.ones(5)), controls=controls(random)).verdict != "differs"
+
+
+@pytest.mark.parametrize("count", [8, 20])
+def test_the_limit_on_a_curve_is_hotellings(random, count):
+    def is_beyond():
+        points = random.normal(size=(count + 1, 3)) @ [[1, 0.9, 0.8], [0, 0.3, 0.2], [0, 0, 0.1]]
+        white = (points - points[1:].mean(0)) @ whitening(covariance_of(points[1:]), np.zeros(3))
+        steady = Trial(seeds=3)  # which has no allowance for rare runs
+        limit = allowed_distance(white[1:], steady, 0.1) / steady.error(count) * Trial().error(count)
+        return np.linalg.norm(white[0]) > limit
+
+    assert np.mean([is_beyond() for _ in range(2000)]) == pytest.approx(0.1, abs=0.02)
+
+
+@given(st.lists(st.floats(0, 1), min_size=8, max_size=30), st.sampled_from(["loss", "val_accuracy", "mae"]))
+def test_a_range_holds_its_runs_and_only_what_the_metric_can_be(values, metric):
+    low, high = allowed_range([Key(metric)], np.array(values), Trial(), 1e-4, 5e-5)
+    assert 0 <= low <= min(values) and max(values) <= high
+    assert high <= 1 or metric != "val_accuracy"
+
+
+def test_a_range_that_allows_nearly_anything_is_no_match(random):
+    outcome = judge("x", runs(draws(random, 20, std=0.6)), printed())
+    assert {check.status for check in outcome.references} == {"wide"} and outcome.matched == 0
+
+
+def test_counts_agree_with_the_verdict(random, references):
+    bent = CURVE * np.exp(STD * np.array([-3.5, 0, 2.5, 2.5, 2.5]))  # each number alone is in its range
+    outcome = judge("x", [run(loss=bent)], references)
+    assert (outcome.verdict, outcome.matched, outcome.checked) == ("differs", 0, 5)
+    outcome = judge("x", [run(loss=CURVE)], references, [Threshold("loss", at_most=0.1)])
+    assert outcome.verdict == "differs" and "match" not in tally(outcome)
 
 
 def test_a_spread_of_another_experiment_proves_nothing(random):
@@ -174,7 +253,7 @@ def test_a_spread_of_another_experiment_proves_nothing(random):
         assert outcome.verdict == verdict and "outside the spread" in outcome.notes[0]
 
 
-def test_a_spread_is_held_to_the_trends_as_fresh_seeds_are(random):
+def test_a_spread_is_held_to_the_source_as_fresh_seeds_are(random):
     stored = draws(random, 20)
     seen = set()
     for shift in np.linspace(0, 10, 41):
@@ -183,7 +262,7 @@ def test_a_spread_is_held_to_the_trends_as_fresh_seeds_are(random):
         notes = judge("x", [run(loss=CURVE)], printed(source, spread=stored)).notes
         assert bool(notes) == (fresh.verdict == "differs")
         seen.add(fresh.first_miss and fresh.first_miss.kind)
-    assert seen == {None, "trend", "figure"}
+    assert seen == {None, "curve"}
 
 
 def test_a_validation_spike_passes_and_a_steady_offset_does_not():
@@ -215,8 +294,11 @@ def test_a_summary_row_may_be_several_layers_or_a_function():
     layers = [Layer("0", "Conv2d", (2, 8, 8), 18), Layer("1", "Conv2d", (4, 8, 8), 12)]
     ours = Structure(layers, [(2, 8, 8), (4, 8, 8), (4, 4, 4)], 30, 0, {}, "float32")
 
+    def of(structure):
+        return Measurements(0, 0, fits=[structs.replace(run().fits[0], structure=structure)])
+
     def misses(structure):
-        return [c.label for c in structure_checks(References(layers=rows), [structure]) if c.status != "ok"]
+        return [c.label for c in structure_checks(References(layers=rows), [of(structure)]) if c.status != "ok"]
 
     assert misses(ours) == []
     assert misses(structs.replace(ours, shapes=ours.shapes[:2])) == ["p shape"]

@@ -1,7 +1,6 @@
 """What a given Keras release really does, under Keras's names."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
@@ -44,7 +43,7 @@ class Keras:
             raise ReproError(f'Give the release as text: Keras("{self.release}").')
         family_of(self.release)
 
-    @cached_property
+    @property
     def family(self) -> Family:
         return family_of(self.release)
 

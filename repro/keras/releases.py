@@ -132,6 +132,7 @@ _QUIRKS = {
 }
 
 
+@cache
 def family_of(release: str) -> Family:
     return next(family for family, span in _FAMILIES.items() if lies_within(release, *span))
 

@@ -140,8 +140,8 @@ def nominal_rate(schedule: Callable[[int], float]) -> float:
     if isinstance(schedule, CosineDecay) and schedule.warmup_target is not None:
         return schedule.warmup_target
     if isinstance(schedule, Schedule):
-        return float(vars(schedule)["initial_learning_rate"])
-    return float(schedule(0))
+        return float(vars(schedule)["initial_learning_rate"] or schedule(1))
+    return float(schedule(0) or schedule(1))  # a warm-up starts at 0
 
 
 def _periods(step: Tensor, length: float, whole: bool) -> Tensor:

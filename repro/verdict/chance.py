@@ -143,8 +143,8 @@ class Chance:
 
     def _curve_check(self, test: CurveTest) -> Check:
         series, figures = test.series, self._figures
-        check = Check("curve", f"{series.label}, whole curve", "ok", ours=test.distance, key=series.keys[-1])
-        check.ours_text = f"{test.distance:.3g} std off"
+        check = Check("curve", f"{series.label}, curve", "ok", ours=test.distance, key=series.keys[-1])
+        check.ours_text = f"{test.distance:.2f} std" if test.distance < 100 else f"{test.distance:.3g} std"
         check.high = float(f"{test.limit:.3g}") if math.isfinite(test.limit) else None
         if test.distance > test.limit:
             ours, printed = (np.median(series.points(runs), axis=0) for runs in (figures.ours, figures.printed))
@@ -186,7 +186,7 @@ class Chance:
     def _settle(self, check: Check, series: Series, span: list[Key]) -> None:
         right = series.best(series.right, span)
         resolution = max(map(self._figures.resolution, span))
-        check.low, check.high = allowed_range(span[0], right, series.trial, self._alarms_of_a_range, resolution)
+        check.low, check.high = allowed_range(span, right, series.trial, self._alarms_of_a_range, resolution)
         if not check.allows(median(series.best(series.tried, span))):
             check.status = "miss"
         elif _is_too_wide(Scale.of(span[0], right, resolution), check.low, check.high, resolution):

@@ -110,7 +110,7 @@ class Figures:
         return key.sample is None and key.epoch == self.stopping[key.fit]
 
     def is_skipped(self, key: Key) -> bool:
-        """Whether most right runs have stopped before this number."""
+        """Whether most of our runs, or of the spread's, have stopped before this number."""
         if key.epoch is None or key.fit not in self.stopping or self.is_end(key):
             return False
         return key.epoch > self._usual_last_epochs[key.fit]
@@ -151,8 +151,8 @@ class Figures:
 
     @cached_property
     def _usual_last_epochs(self) -> dict[int, float]:
-        right_runs = self.ours | self.spread
-        return {fit: median(right_runs[Key(LAST_EPOCH, fit)]) for fit in self.stopping}
+        keys = [Key(LAST_EPOCH, fit) for fit in self.stopping]
+        return {key.fit: min(median(runs[key]) for runs in (self.ours, self.spread) if key in runs) for key in keys}
 
 
 def by_key(columns: Sequence[Column]) -> Columns:

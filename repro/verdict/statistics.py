@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -17,11 +17,12 @@ Array = NDArray[np.float64]
 Columns = dict[Key, Array]  # for each number, its value in each run
 
 FALSE_ALARMS = 0.01
-# One run can be thrown off to the bad side by more than a normal tail allows. A median of seeds is steadier, so these
-# are degrees of freedom for each seed.
+# One run can be thrown off to the bad side by more than a normal tail allows. A median of seeds is steadier, and so
+# is the best of several epochs, so these are degrees of freedom for each seed and epoch.
 LONG_TAIL = 4
 PORT_VARIANCE = 0.25  # a right port may lie half a standard deviation off its spread, however many seeds show that
-RIDGE = 0.05  # standard deviations that are added in every direction, so that no trifle counts as far off
+RIDGE = 0.01  # standard deviations that are added in every direction, so that no trifle counts as far off
+BEYOND_FARTHEST = 1.15  # a single run may lie this many times as far out as any right run
 STEADY_MEDIAN = 3  # seeds, from which on their median does not follow a rare run
 
 
@@ -129,19 +130,21 @@ class Trial:
         return self.seeds < STEADY_MEDIAN
 
 
-def allowed_range(key: Key, runs: Array, trial: Trial, false_alarms: float, resolution: float) -> tuple[float, float]:
+def allowed_range(
+    span: Sequence[Key], runs: Array, trial: Trial, false_alarms: float, resolution: float
+) -> tuple[float, float]:
     """Student's prediction interval. `resolution` is the metric's smallest step, and keeps the interval open."""
-    scale = Scale.of(key, runs, resolution)
+    scale = Scale.of(span[0], runs, resolution)
     values = scale.onto(runs)
     bounds = []
     for side in (-1, 1):
         freedom = len(runs) - 1
         if side != -scale.worse:  # the bad side, or either if that is not known
-            freedom = min(freedom, LONG_TAIL * trial.seeds)
+            freedom = min(freedom, LONG_TAIL * trial.seeds * len(span))
         reach = student(freedom, false_alarms / 2) * trial.error(len(runs)) * values.std(ddof=1)
+        if trial.may_be_rare:
+            reach = max(reach, BEYOND_FARTHEST * (side * (values - values.mean())).max())
         bounds.append(scale.back(float(values.mean() + side * reach)))
-    if trial.may_be_rare:
-        bounds += [float(runs.min()), float(runs.max())]
     return scale.bounded(min(bounds) - resolution), scale.bounded(max(bounds) + resolution)
 
 
@@ -168,4 +171,4 @@ def allowed_distance(white: Array, trial: Trial, false_alarms: float) -> float:
     # The distance of the farthest run from all the others, by the Sherman-Morrison formula.
     leverage = min(float((white**2).sum(1).max()) * count / (count - 1) ** 2, 1 - 1e-12)
     farthest = math.sqrt(count * (count - 2) / (count - 1) * leverage / (1 - leverage))
-    return max(limit, farthest)
+    return max(limit, BEYOND_FARTHEST * farthest)

@@ -10,7 +10,7 @@ from repro.verdict.outcome import Check, Outcome, Status
 
 STATUS_WORDS = {"ok": "ok", "miss": "MISS", "missing": "absent", "unjudged": "unsure", "skipped": "skipped"}
 STATUS_WORDS |= {"wide": "wide", "outlier": "outlier"}
-_UNCOUNTED: dict[Status, str] = {"skipped": "skipped", "wide": "too wide to tell", "outlier": "outlying"}
+_UNCOUNTED: dict[Status, str] = {"skipped": "skipped", "wide": "too wide", "outlier": "outlying"}
 
 
 class Cells(NamedTuple):
@@ -85,8 +85,9 @@ def tally(outcome: Outcome) -> str:
     parts = []
     if outcome.step_check:
         parts.append(f"step check {outcome.step_check.result}")
-    if outcome.checked and not _count_would_mislead(outcome):
-        parts.append(f"{outcome.matched} of {outcome.checked} numbers match")
+    if not _count_would_mislead(outcome):
+        if outcome.checked:
+            parts.append(f"{outcome.matched} of {outcome.checked} numbers match")
         statuses = Counter(check.status for check in outcome.references)
         parts += [f"{statuses[status]} {words}" for status, words in _UNCOUNTED.items() if statuses[status]]
     if outcome.seeds > 1:
