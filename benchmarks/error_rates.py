@@ -1,100 +1,64 @@
-"""How often right ports fail and wrong ones pass, through the product.
+"""How often right ports fail and wrong ones pass, for each way of judging.
 
-python benchmarks/error_rates.py [--results DIR]
-
-Each case is one `repro.run` over many seeds. Its stored seeds are then judged singly or in tens, by the same function
-that judges a run of that many seeds. The rules were set on the original frameworks' runs and on seeds from 100,000 up.
+python benchmarks/error_rates.py [small] [built-in] [recorded] [--kind NAME] [--results DIR]
 """
 
 import argparse
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
+import built_in_rates
+import small_rates
+from small_fits import KINDS
+
 import repro
-from repro.experiment import catalogue
-from repro.runs.store import Folder
-from repro.verdict.judge import judge
 
-MLP, CNN = "fashion_mlp", "mnist_cnn"
+PARTS = ("small", "built-in", "recorded")
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 
 
-@dataclass(frozen=True)
-class Case:
-    title: str
-    name: str
-    edits: dict[str, str]  # of the module's text; none for a right port
-    seeds: int
-    targets: dict[int, int]  # seeds in a verdict: the most wrong verdicts allowed
-
-
-def data(change: str) -> dict[str, str]:
-    return {"datasets.fashion_mnist": f"lambda: datasets.fashion_mnist().map(lambda x: {change})"}
-
-
-CASES = [
-    Case("right MLP", MLP, {}, 300, {1: 3, 10: 0}),
-    Case("right CNN", CNN, {}, 40, {1: 1}),
-    Case("MLP, softmax applied twice", MLP, {"(256, 10)": "(256, 10), nn.Softmax(1)"}, 20, {1: 1}),
-    Case("MLP, rate 0.1", MLP, {"lr=0.5": "lr=0.1"}, 20, {1: 1}),
-    Case("MLP, standardised pixels", MLP, data("(x - 0.286) / 0.353"), 20, {1: 1}),
-    Case("MLP, unscaled pixels", MLP, data("x * 255"), 20, {1: 1}),
-    Case("MLP, tanh for ReLU", MLP, {"ReLU": "Tanh"}, 20, {1: 1}),
-    Case("MLP, batch size 128", MLP, {"batch_size=256": "batch_size=128"}, 100, {10: 1}),
-    Case("MLP, 128 hidden units", MLP, {"(784, 256)": "(784, 128)", "(256, 10)": "(128, 10)"}, 100, {10: 1}),
-    Case("CNN, Adadelta at rate 0.001", CNN, {'"adadelta"': '"adadelta", lr=0.001'}, 3, {1: 0}),
-    Case("CNN, dropout rate 0", CNN, {"Dropout(0.5)": "Dropout(0.0)"}, 3, {1: 0}),
-    Case("MLP, torch's initialiser", MLP, {"keras.initialised(": "("}, 20, {1: 20, 10: 2}),  # known to pass unseen
-]
-
-
-def port(case: Case, folder: Path) -> Path:
-    source = catalogue.built_in()[case.name]
-    text = source.read_text()
-    for old, new in case.edits.items():
-        assert old in text, old
-        text = text.replace(old, new)
+def measure_recorded(folder: Path) -> bool:
+    """The tests' ports of ten Keras sources, right ones and ones with a mistake, each beside its source's recording."""
+    sys.path.append(str(TESTS))
     folder.mkdir(parents=True, exist_ok=True)
-    # Without the recording, whose step check would stop a wrong port before the statistics saw it.
-    for kind in ("references", "spread"):
-        shutil.copy(source.with_suffix(f".{kind}.json"), folder)
-    (folder / source.name).write_text(text)
-    return folder / source.name
 
+    def verdict(module: str, table: str, name: str, attribute: str = "") -> str:
+        entry = getattr(import_module(f"planted.{module}"), table)[name]
+        source = (entry.port if attribute else entry).func.__name__
+        shutil.copy(TESTS / "planted" / "recordings" / f"{source}.recording.json", folder / "mine.recording.json")
+        code = f"from planted.{module} import {table}\nexperiment = {table}[{name!r}]{attribute}()\n"
+        (folder / "mine.py").write_text(code)
+        return repro.run(folder / "mine.py", results=folder / "results", progress=False).verdict
 
-def measure(case: Case, folder: Path) -> bool:
-    file = port(case, folder)
-    earlier = next(folder.glob("*/run.json"), None)
-    run = repro.resume(earlier.parent) if earlier else repro.run(file, seeds=case.seeds, results=folder)
-    stored, experiment = Folder(run.folder), catalogue.load(file).experiment
-    seeds = [stored.read_seed(case.name, seed) for seed in range(case.seeds)]
-    met = True
-    for size, allowed in case.targets.items():
-        groups = [seeds[start : start + size] for start in range(0, case.seeds, size)]
-        outcomes = [judge(case.name, group, experiment.references, experiment.thresholds) for group in groups]
-        if case.edits:  # a threshold or a layer table does not count as catching it
-            misses = [{check.kind for check in outcome.checks if check.status == "miss"} for outcome in outcomes]
-            wrong = sum(not kinds & {"figure", "trend", "slope"} for kinds in misses)
-            target = f"{len(groups) - allowed} or more" if allowed < len(groups) else "none"
-            result = f"{len(groups) - wrong} of {len(groups)} caught | {target}"
-        else:
-            wrong = sum(outcome.verdict != "reproduced" for outcome in outcomes)
-            result = f"{wrong} of {len(groups)} not reproduced | at most {allowed}"
-        print(f"| {case.title} | {size} | {result}{'' if wrong <= allowed else ' (missed)'} |", flush=True)
-        met &= wrong <= allowed
-    return met
+    right = Counter(verdict("right", "RIGHT", name) for name in import_module("planted.right").RIGHT)
+    wrong = Counter(
+        verdict("mistakes", "MISTAKES", name, ".port") for name in import_module("planted.mistakes").MISTAKES
+    )
+    print(f"\nWith a recording, right ports: {dict(right)}. Ports with a mistake: {dict(wrong)}.")
+    return set(right) == {"reproduced"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--kind", action="append", default=[], choices=KINDS, help="only this small fit")
     parser.add_argument("--results", type=Path, help="keep the runs here, and go on from those that it holds")
-    kept = parser.parse_args().results
-    print("| case | seeds in a verdict | measured | target |\n|---|---|---|---|")
+    options = parser.parse_args()
+    parts = options.parts or PARTS
+    met = []
     with tempfile.TemporaryDirectory() as scratch:
-        met = [measure(case, (kept or Path(scratch)) / f"case-{number}") for number, case in enumerate(CASES)]
-    sys.exit(not all(met))
+        folder = options.results or Path(scratch)
+        if "small" in parts:
+            met.append(small_rates.measure_all(folder, options.kind))
+        if "built-in" in parts:
+            met.append(built_in_rates.measure_all(folder))
+        if "recorded" in parts:
+            met.append(measure_recorded(folder / "recorded"))
+    sys.exit(not met or not all(met))
 
 
 if __name__ == "__main__":
