@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import structs
+from scipy.spatial.distance import cdist
 from scipy.stats import binom
 from small_fits import KINDS, Kind
 from stored_runs import trained
@@ -28,6 +29,7 @@ from repro.verdict.steps import Aspect, Compared, StepCheck
 SEEDS = {1: 400, 2: 200, 0.5: 200, 4: 30, 0.25: 30}  # by the factor on the rate; the last two are only controls
 WRONG_VERDICTS = 100  # for each wrong rate
 SPREADS = 40  # each judges ten right ports, and three at each wrong rate
+MOST_CONFUSION = 0.05  # for a curve that can show a wrong rate
 MATCHING = StepCheck("source", "3", [Compared(Aspect.LAYERS, "all", "same")])
 
 Pools = dict[float, list[Measurements]]
@@ -128,16 +130,32 @@ def share(counts: Counts, verdict: str) -> str:
     return f"{100 * counts[verdict] / counts.total():.3g}%" if counts else ""
 
 
-def meets_targets(rates: Rates) -> bool:
-    """A kind counts as one whose curve can show a wrong rate unless most right ports are inconclusive."""
+def confusion(pools: Pools) -> float:
+    """How often a run's training loss is taken for one of the other rate, by a classifier that no verdict uses.
 
+    It has 200 runs at each of the two rates, and lets the five nearest vote, on eight epochs of the log loss.
+    """
+    errors = []
+    for factor in RATE_FACTORS:
+        curves = [run.fits[0].curves["loss"] for run in (*pools[1][200:], *pools[factor])]
+        epochs = np.unique(np.geomspace(1, np.median(list(map(len, curves))), 8).astype(int))
+        points = np.log([[curve[min(epoch, len(curve)) - 1] for epoch in epochs] for curve in curves])
+        is_wrong = np.arange(len(points)) >= len(pools[1][200:])
+        within = np.cov(points[is_wrong].T) + np.cov(points[~is_wrong].T)
+        distances = cdist(points, points, "mahalanobis", VI=np.linalg.pinv(within))
+        votes = is_wrong[distances.argsort(1)[:, 1:6]].mean(1) > 0.5
+        errors.append(float(np.mean(votes != is_wrong)))
+    return max(errors)
+
+
+def meets_targets(rates: Rates, can_show_rate: bool) -> bool:
     def is_at_most(counts: Counts, verdicts: list[str], target: float) -> bool:
         """Within sampling error."""
         return bool(sum(counts[verdict] for verdict in verdicts) <= binom.ppf(0.95, counts.total(), target))
 
     wrong = rates.twice, rates.half
     met = [is_at_most(rates.right, ["differs"], 0.01), *(is_at_most(counts, ["reproduced"], 0.1) for counts in wrong)]
-    if 2 * rates.right["inconclusive"] < rates.right.total():
+    if can_show_rate:
         met.append(is_at_most(rates.right, ["inconclusive"], 0.05))
         met += [is_at_most(counts, ["reproduced", "inconclusive"], 0.2) for counts in wrong]
     return all(met)
@@ -152,7 +170,9 @@ def measure_all(folder: Path, names: list[str]) -> bool:
         confirm(KINDS[name], pools, folder / name / "confirmed")
         trials = Trials(pools)
         alone = trials.by_printed_numbers()
-        met.append(meets_targets(alone))
+        confused = confusion(pools)
+        met.append(meets_targets(alone, can_show_rate=confused <= MOST_CONFUSION))
+        print(f"{name}: the classifier confuses {confused:.1%} of the runs", flush=True)
         tables["printed numbers alone"].append(row(name if met[-1] else f"{name} (missed)", alone))
         tables["a saved spread"].append(row(name, trials.by_saved_spreads()))
         tables["a recording"].append(row(name, Rates(trials.with_a_recording(), Counter(), Counter())))
