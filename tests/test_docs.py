@@ -81,6 +81,11 @@ def test_every_public_name_has_help():
             assert documented.__doc__, (name, documented)
 
 
+def test_the_module_in_the_readme_is_the_one_that_the_tutorial_gets():
+    (module,) = re.findall(r"(?s)```py\n(.*?)```", (ROOT / "README.md").read_text())
+    assert module in (ROOT / "docs" / "tutorial.md").read_text()
+
+
 def test_the_workflow_in_the_docs_is_the_projects_own():
     assert (ROOT / ".github" / "workflows" / "ci.yml").read_text() in (ROOT / "docs" / "ci.md").read_text()
 

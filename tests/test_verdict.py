@@ -238,6 +238,12 @@ def test_a_range_that_allows_nearly_anything_is_no_match(random):
     assert {check.status for check in outcome.references} == {"wide"} and outcome.matched == 0
 
 
+def test_a_validation_curve_alone_is_judged_by_its_spans(random):
+    seeds = [run(seed, val_loss=curve) for seed, curve in enumerate(draws(random, 20))]
+    figures = [structs.replace(figure, metric="val_loss") for figure in printed(CURVE * [0.7, 0.7, 1, 1, 1]).figures]
+    assert judge("x", seeds, References(figures=figures)).first_miss.label == "val_loss, epoch 1"
+
+
 def test_counts_agree_with_the_verdict(random, references):
     bent = CURVE * np.exp(STD * np.array([-3.5, 0, 2.5, 2.5, 2.5]))  # each number alone is in its range
     outcome = judge("x", [run(loss=bent)], references)

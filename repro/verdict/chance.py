@@ -118,9 +118,9 @@ class Chance:
         return key in figures.spread or len(figures.ours[key]) >= FEWEST_RUNS
 
     def _tested_spans(self, series: Series) -> Iterator[list[Key]]:
-        """Those that have a range to keep: its last numbers, and unless it is a main series, its spans."""
+        """Those that have a range to keep: its last numbers, and its spans unless Hotelling's test has those."""
         is_main = any(series is main for main in self._main)
-        spans = [] if is_main else series.spans
+        spans = [] if is_main and not series.keys[0].held_out else series.spans
         yield from spans
         for key in series.keys:
             if (key is series.keys[-1] or not key.epoch) and [key] not in spans:

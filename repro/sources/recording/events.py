@@ -125,10 +125,16 @@ class Events:
             behaves_as=self._started["behaves_as"],
             printed_by=self._source.printed_by,
             fits=fits,
-            doubts=doubts_about(self._source, fits) + self.pairing().doubts,
+            doubts=doubts_about(self._source, fits) + self.pairing().doubts + self._calls_without_logs(),
             left_out=self.left_out(),
             skipped=skipped + list(dict.fromkeys(self._skipped))[:MOST_SKIPPED],
         )
+
+    def _calls_without_logs(self) -> list[str]:
+        """Keras prints no heading for a fit of one epoch, so its line may not have been read as a log."""
+        unpaired = [call for call in self._calls if call.audible and call.number is None]
+        places = [call.place for call in unpaired if call.index not in self._recorded]
+        return [f"No log was found for the fit in {place}, so it is passed over." for place in dict.fromkeys(places)]
 
     def blueprints(self) -> list[Blueprint]:
         """One for each fit of the recording."""
