@@ -8,6 +8,7 @@ from stored_runs import trained
 
 from repro.experiment import catalogue
 from repro.verdict.judge import judge
+from repro.verdict.stages import SEEDS_AGAINST_A_SPREAD
 
 MLP, CNN = "fashion_mlp", "mnist_cnn"
 
@@ -63,6 +64,10 @@ def measure(case: Case, folder: Path) -> bool:
     for size, allowed in case.targets.items():
         groups = [seeds[start : start + size] for start in range(0, case.seeds, size)]
         outcomes = [judge(case.name, group, experiment.references, experiment.thresholds) for group in groups]
+        if size == 1 and not case.edits:  # as `repro run` goes on if its first seed is not reproduced
+            for start in [start for start, outcome in enumerate(outcomes) if outcome.lacks]:
+                further = (seeds + seeds)[start : start + SEEDS_AGAINST_A_SPREAD]
+                outcomes[start] = judge(case.name, further, experiment.references, experiment.thresholds)
         if case.edits:  # a threshold or a layer table does not count as catching it
             misses = [{check.kind for check in outcome.checks if check.status == "miss"} for outcome in outcomes]
             wrong = sum(not kinds & {"figure", "trend", "curve"} for kinds in misses)
@@ -70,7 +75,8 @@ def measure(case: Case, folder: Path) -> bool:
             result = f"{len(groups) - wrong} of {len(groups)} caught | {target}"
         else:
             wrong = sum(outcome.verdict != "reproduced" for outcome in outcomes)
-            result = f"{wrong} of {len(groups)} not reproduced | at most {allowed}"
+            second_looks = sum(outcome.seeds > size for outcome in outcomes)
+            result = f"{wrong} of {len(groups)} not reproduced, {second_looks} took more seeds | at most {allowed}"
         print(f"| {case.title} | {size} | {result}{'' if wrong <= allowed else ' (missed)'} |", flush=True)
         met &= wrong <= allowed
     return met

@@ -90,6 +90,12 @@ def test_a_save_is_judged_against_the_source_alone(old_spread):
     assert SPREAD.read_bytes() == saved
 
 
+def test_a_changed_setting_gets_a_second_look(new_spread):
+    set_rate(0.0101)
+    outcome = run()
+    assert (outcome.verdict, outcome.seeds) == ("reproduced", 8)
+
+
 def test_saving_again_and_again_cannot_walk_to_another_rate(new_spread):
     set_rate(0.0175)
     assert run(seeds=20, save_spread=True).verdict != "reproduced"

@@ -81,7 +81,7 @@ def test_a_match_without_printed_numbers_is_reproduced(cli):
 def test_a_match_with_plausible_numbers_is_reproduced(usual_loss, seeds):
     found = outcome(port(printed_loss=usual_loss), seeds=seeds)
     assert found.verdict == "reproduced"
-    assert any("more seeds" in note for note in found.notes) == (seeds == 1)
+    assert any("alone decides" in note for note in found.notes) == (seeds == 1)
 
 
 def test_a_match_with_implausible_numbers_blames_the_saved_output():

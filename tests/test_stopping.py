@@ -96,6 +96,11 @@ def test_a_log_that_was_cut_short_is_no_stop():
     assert judge("x", seeds(), source, controls=CONTROLS).verdict == "reproduced"
 
 
+def test_no_range_goes_past_the_planned_epochs():
+    stop = judge("x", [made_up(seed, best=2 + 12 * seed) for seed in range(8)], LATE).checks[-1]
+    assert (stop.label, stop.status, stop.high) == ("last epoch", "wide", PLANNED)
+
+
 def test_a_few_seeds_are_too_few():
     assert "at least 8 seeds" in judge("x", seeds(3), LATE).reason
 

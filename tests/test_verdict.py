@@ -131,8 +131,10 @@ def test_each_original_run_passes_against_the_others():
             curves.setdefault(column.keys[0].metric, []).append(column.values[index])
         others = [Column(column.keys, list(np.delete(column.values, index))) for column in MLP.spread.columns]
         spread = structs.replace(MLP.spread, seeds=MLP.spread.seeds[1:], columns=others)
-        verdicts[judge("x", [run(**curves)], structs.replace(MLP, spread=spread)).verdict] += 1
-    assert verdicts["reproduced"] >= 119
+        outcome = judge("x", [run(**curves)], structs.replace(MLP, spread=spread))
+        assert outcome.verdict == "reproduced" or outcome.lacks == "seeds"
+        verdicts[outcome.verdict] += 1
+    assert verdicts["differs"] <= 1 and verdicts["reproduced"] >= 115
 
 
 @pytest.mark.parametrize("seeds", [1, 2, 10, 100, 1000])
@@ -182,8 +184,9 @@ def test_controls_that_diverge_are_ruled_out(random):
 
 
 def test_a_source_that_is_like_the_controls_differs_before_its_curve_does(random):
-    source = printed(CURVE * math.exp(3.6 * STD))
-    seeds, wrong = runs(draws(random, 200)), controls(random, shift=4, count=30)
+    slower = np.exp(STD * np.array([2.8, 0, 0, 0, 0]))
+    source = printed(CURVE * slower)
+    seeds, wrong = runs(draws(random, 200)), {0.5: runs(draws(random, 30) * slower**1.2)}
     assert judge("x", seeds, source).first_miss is None
     outcome = judge("x", seeds, source, controls=wrong)
     assert outcome.verdict == "differs" and "like that of runs at half the rate" in outcome.reason
@@ -244,6 +247,15 @@ def test_a_validation_curve_alone_is_judged_by_its_spans(random):
     assert judge("x", seeds, References(figures=figures)).first_miss.label == "val_loss, epoch 1"
 
 
+@pytest.mark.parametrize(("count", "verdict"), [(20, "inconclusive"), (200, "differs")])
+def test_a_port_that_does_far_better_on_held_out_data_is_not_reproduced(random, count, verdict):
+    seeds = [run(0, loss=curve, val_loss=[0.4 * random.lognormal(0, 0.1)]) for curve in draws(random, count)]
+    source = References(figures=[*printed().figures, Figure("val_loss", "0.8500", epoch=1)])
+    outcome = judge("x", seeds, source, controls=controls(random))
+    assert (outcome.verdict, outcome.lacks) == (verdict, "seeds")
+    assert "val_loss, epoch 1" in outcome.reason
+
+
 def test_counts_agree_with_the_verdict(random, references):
     bent = CURVE * np.exp(STD * np.array([-3.5, 0, 2.5, 2.5, 2.5]))  # each number alone is in its range
     outcome = judge("x", [run(loss=bent)], references)
@@ -271,13 +283,14 @@ def test_a_spread_is_held_to_the_source_as_fresh_seeds_are(random):
     assert seen == {None, "curve"}
 
 
-def test_a_validation_spike_passes_and_a_steady_offset_does_not():
+def test_a_validation_spike_calls_for_more_seeds_and_a_steady_offset_differs():
     typical = {}
     for column in MLP.spread.columns:
         typical.setdefault(column.keys[0].metric, []).append(np.median(column.values))
     spike = typical | {"val_accuracy": [*typical["val_accuracy"][:4], 0.716]}
     offset = typical | {"val_accuracy": [0.716] * 5}
-    assert [judge("x", [run(**curves)], MLP).verdict for curves in (spike, offset)] == ["reproduced", "differs"]
+    assert [judge("x", [run(**curves)], MLP).verdict for curves in (spike, offset)] == ["inconclusive", "differs"]
+    assert judge("x", [run(**spike), *[run(**typical)] * 7], MLP).verdict == "reproduced"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from statistics import median
 from typing import Protocol
 
 from msgspec import structs
@@ -71,6 +72,7 @@ class _Execution:
         self._cleanup = cleanup
         self._workers: Workers | None = None
         self._has_trained_here = False
+        self._warm_seconds = math.inf  # that the first seed would have taken in a process that was warm
         self._compile_modes = self._take_over_stored_seeds()
         self._jobs = self._missing_jobs()
         if self._jobs or not self._folder.is_finished(entry):  # a verdict on fewer seeds
@@ -192,8 +194,11 @@ class _Execution:
     def _train(self) -> None:
         total = sum(len(job.seeds) for job in self._jobs)
         stored_before = self._count_stored()
+        marks: list[tuple[float, float]] = []  # of the first seed: a time, and the share that was done then
 
         def advance(done: float) -> None:
+            if 0 < done < 1:
+                marks[1:] = [(time.monotonic(), done)]
             self._progress.advance(self._entry.name, done / total)
 
         if self._workers:
@@ -207,6 +212,9 @@ class _Execution:
             unused = None if self._has_trained_here and job.source.exists() else self._item
             self._has_trained_here = True
             work(job, unused, lambda done: advance(before + done))  # noqa: B023 (it is called at once)
+        if len(marks) == 2 and marks[1][1] > marks[0][1]:
+            (start, first_share), (end, last_share) = marks
+            self._warm_seconds = (end - start) * (last_share + first_share) / (last_share - first_share)
 
     def _count_stored(self) -> int:
         return sum(len(self._folder.stored_seeds(job.name)) for job in self._jobs)
@@ -235,13 +243,19 @@ class _Execution:
         self._jobs = self._missing_jobs()
 
         workers = self._worker_count()
-        seconds = math.ceil((seeds + controls) / workers) * outcome.seconds / outcome.seeds
+        seconds = math.ceil((seeds + controls) / workers) * self._seconds_of_a_seed(outcome)
         if workers > 1:
             seconds += WORKER_START_SECONDS
         parts = [f"{seeds} more seeds"] if seeds else []
         if controls:
             parts.append(f"{controls} controls at twice and half the learning rate")
         self._progress.announce(self._entry.name, " and ".join(parts), seconds)
+
+    def _seconds_of_a_seed(self, outcome: Outcome) -> float:
+        """The first seed also pays for imports and for compiling, so its start is left out."""
+        if outcome.seeds > 1:
+            return median(run.seconds for run in self._folder.read_seeds(self._entry.name))
+        return min(outcome.seconds, self._warm_seconds)
 
     def _concluded(self, outcome: Outcome) -> Outcome:
         record = self._plan.record

@@ -14,6 +14,7 @@ from repro.verdict.figures import Figures, describe_ours
 from repro.verdict.outcome import LAST_EPOCH, Check
 from repro.verdict.statistics import (
     FALSE_ALARMS,
+    RUNS_THAT_SHOW_A_TAIL,
     Scale,
     Transform,
     Trial,
@@ -28,6 +29,7 @@ from repro.verdict.stopping import source_stopped
 
 CURVE_ALARMS = 0.3 * FALSE_ALARMS  # for the main curves of all fits. The controls take about as much.
 RANGE_ALARMS = 0.3 * FALSE_ALARMS  # for all ranges together, by Bonferroni's rule
+OUTLIERS = 0.002  # the share of a right run's other numbers that lie outside their ranges, which decide nothing
 WIDEST_RATIO = 10  # of the ends of a range that still means something
 WIDEST_SHARE = 0.5
 
@@ -79,14 +81,10 @@ class Chance:
         for test in self.curve_tests:
             deciding.append((self._curve_check(test), test.series.keys))
         for series in self._series:
+            spans = list(self._tested_spans(series))
+            deciding += [(self._span_check(series, span), span) for span in spans if len(span) > 1]
             for key in series.keys:
-                self._settle(numbers[key], series, [key])
-            spans = [span for span in self._tested_spans(series) if len(span) > 1]
-            deciding += [(self._span_check(series, span), span) for span in spans]
-            alone = [span[0] for span in self._tested_spans(series) if len(span) == 1]
-            for key in series.keys:
-                if numbers[key].status == "miss" and key not in alone:
-                    numbers[key].status = "outlier"
+                self._settle(numbers[key], series, [key], decides=[key] in spans)
         for check, keys in deciding:
             if check.status == "miss":
                 fail_with_curve([numbers[key] for key in keys])
@@ -176,23 +174,34 @@ class Chance:
             return check
         series = self._new_series([key])
         self._settle(check, series, [key])
+        assert check.high is not None
+        check.high = min(check.high, max(figures.runs[0].fits[fit - 1].hyperparameters.epochs, *series.right[key]))
         if not series.trial.is_port and not source_stopped(figures.references, fit):
             check.low = None  # it may have gone on after its last printed epoch
-        check.status = "ok" if check.allows(median(series.tried[key])) else "miss"
+            if check.allows(figures.stopping[fit]):
+                check.status, check.reason = "ok", ""
         if check.status == "miss":
             check.reason = figures.why_stop_misses(fit)
         return check
 
-    def _settle(self, check: Check, series: Series, span: list[Key]) -> None:
-        right = series.best(series.right, span)
+    def _settle(self, check: Check, series: Series, span: list[Key], decides: bool = True) -> None:
+        right, tried = series.best(series.right, span), median(series.best(series.tried, span))
         resolution = max(map(self._figures.resolution, span))
-        check.low, check.high = allowed_range(span, right, series.trial, self._alarms_of_a_range, resolution)
-        if not check.allows(median(series.best(series.tried, span))):
-            check.status = "miss"
-        elif _is_too_wide(Scale.of(span[0], right, resolution), check.low, check.high, resolution):
-            check.status = "wide"
-        else:
-            check.status = "ok"
+        false_alarms = self._alarms_of_a_range if decides else OUTLIERS
+        check.low, check.high = allowed_range(span, right, series.trial, false_alarms, resolution)
+        if check.allows(tried):
+            is_wide = _is_too_wide(Scale.of(span[0], right, resolution), check.low, check.high, resolution)
+            check.status = "wide" if is_wide else "ok"
+            return
+        check.status = "miss" if decides else "outlier"
+        if decides and len(right) < RUNS_THAT_SHOW_A_TAIL:
+            low, high = allowed_range(span, right, series.trial, false_alarms, resolution, long_tail=True)
+            if low <= tried <= high:
+                check.status = "unjudged"
+                check.reason = (
+                    f"{check.label} is {check.ours:.4g}, and the source has {check.source}. That is further off than "
+                    "usual, and only more seeds can tell a mistake from one bad epoch."
+                )
 
 
 def fail_with_curve(numbers: list[Check]) -> None:
@@ -200,7 +209,7 @@ def fail_with_curve(numbers: list[Check]) -> None:
     for check in numbers:
         if check.status in ("ok", "wide"):
             check.low = check.high = None
-        if check.status in ("ok", "wide", "outlier"):
+        if check.status in ("ok", "wide", "outlier", "unjudged"):
             check.status = "miss"
 
 
@@ -212,4 +221,6 @@ def _unfitness_as_main(series: Series) -> tuple[bool, bool, bool, int]:
 def _is_too_wide(scale: Scale, low: float, high: float, resolution: float) -> bool:
     if scale.transform is Transform.ARCSINE_ROOT:
         return high - low > WIDEST_SHARE
-    return scale.transform is Transform.LOG and high > WIDEST_RATIO * max(low, resolution)
+    if scale.transform is Transform.LOG:
+        return high > WIDEST_RATIO * max(low, resolution)
+    return min(-low, high) > WIDEST_RATIO * resolution  # not even its sign is known

@@ -80,7 +80,7 @@ def judge(
     # Judged against the last spread, each new one could move a little further from the source.
     if saves_spread or deterministic or not references.figures:
         references = structs.replace(references, spread=None)
-    notes = []
+    notes, changes = [], []
     with np.errstate(all="ignore"):  # a diverged run is a finding, not a fault
         if spread := references.spread:
             staleness = why_stale(spread, Figures(references, runs, deterministic, spread.reading))
@@ -88,12 +88,14 @@ def judge(
                 references = structs.replace(references, spread=None)
                 notes.append(staleness)
             elif not overridden:
-                notes += changes_since(spread, runs[0])
+                changes = list(changes_since(spread, runs[0]))
         hearings = [_hear(Figures(references, runs, deterministic, reading)) for reading in _readings(references)]
         hearing = min(hearings, key=lambda hearing: hearing.misfit)
         known = references.spread.controls if references.spread else controls_of(hearing.figures, controls or {})
         outcome = _outcome(name, hearing, known, thresholds, step_check)
-    outcome.notes += [*notes, *_unevenness(runs)]
+    outcome.notes += [*notes, *changes, *_unevenness(runs)]
+    if changes and outcome.verdict == "reproduced":  # which one seed may have hidden
+        outcome.lacks = "seeds"
     return outcome
 
 
@@ -237,8 +239,9 @@ def _notes_on(steps: StepCheck, verdict: Verdict, checks: list[Check]) -> Iterat
         yield f"The step check is incomplete. {steps.sentence_of(steps.unchecked[0])}"
     if steps.result == "matches":
         yield f"Step check: {steps.summary}"
-    if verdict == "reproduced" and any(check.status == "unjudged" for check in checks):
-        yield "That alone decides, since the printed numbers take more seeds to judge. Leave out --seeds, or seeds=."
+    unjudged = next((check for check in checks if check.status == "unjudged"), None)
+    if verdict == "reproduced" and unjudged:
+        yield f"That alone decides. {unjudged.reason or _TOO_FEW_SEEDS}"
 
 
 def _decide(checks: list[Check], figures: Figures, follows_code: bool) -> _Decision:

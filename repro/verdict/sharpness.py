@@ -9,13 +9,12 @@ from repro.experiment.references import Control
 from repro.verdict.chance import CurveTest
 from repro.verdict.curves import Series
 from repro.verdict.figures import by_key
-from repro.verdict.statistics import Array, covariance_of, whitening
+from repro.verdict.statistics import RUNS_THAT_SHOW_A_TAIL, Array, covariance_of, whitening
 
 RATE_FACTORS = {2.0: "twice", 0.5: "half"}
 NEIGHBOURS = 0.2  # the share of a group's runs to which a distance is measured
 MOST_RUNS = 1000  # that are compared, since each is compared with each
 LEAST_LEAN = 0.3  # standard deviations
-SEEDS_TO_ACCUSE = 150  # a right source leans further than all of n seeds once in n + 1 times
 
 
 class Likeness(Enum):
@@ -45,7 +44,7 @@ def likeness(series: Series, control: Control) -> Likeness:
     leans_of_wrong = _distances(wrong, right) - _distances(wrong, wrong)
     if lean < min(leans_of_wrong.min(), -LEAST_LEAN):
         return Likeness.PORT
-    if lean > max(leans_of_right.max(), LEAST_LEAN) and len(right) >= SEEDS_TO_ACCUSE:
+    if lean > max(leans_of_right.max(), LEAST_LEAN) and len(right) >= RUNS_THAT_SHOW_A_TAIL:
         return Likeness.CONTROL
     return Likeness.EITHER
 

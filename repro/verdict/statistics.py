@@ -23,6 +23,7 @@ LONG_TAIL = 4
 PORT_VARIANCE = 0.25  # a right port may lie half a standard deviation off its spread, however many seeds show that
 RIDGE = 0.01  # standard deviations that are added in every direction, so that no trifle counts as far off
 BEYOND_FARTHEST = 1.15  # a single run may lie this many times as far out as any right run
+RUNS_THAT_SHOW_A_TAIL = 150  # another right run lies beyond all of n once in n + 1 times
 STEADY_MEDIAN = 3  # seeds, from which on their median does not follow a rare run
 
 
@@ -131,7 +132,7 @@ class Trial:
 
 
 def allowed_range(
-    span: Sequence[Key], runs: Array, trial: Trial, false_alarms: float, resolution: float
+    span: Sequence[Key], runs: Array, trial: Trial, false_alarms: float, resolution: float, long_tail: bool = False
 ) -> tuple[float, float]:
     """Student's prediction interval. `resolution` is the metric's smallest step, and keeps the interval open."""
     scale = Scale.of(span[0], runs, resolution)
@@ -139,7 +140,7 @@ def allowed_range(
     bounds = []
     for side in (-1, 1):
         freedom = len(runs) - 1
-        if side != -scale.worse:  # the bad side, or either if that is not known
+        if long_tail and side != -scale.worse:  # the bad side, or either if that is not known
             freedom = min(freedom, LONG_TAIL * trial.seeds * len(span))
         reach = student(freedom, false_alarms / 2) * trial.error(len(runs)) * values.std(ddof=1)
         if trial.may_be_rare:

@@ -67,9 +67,10 @@ def headline(outcome: Outcome) -> list[Check]:
                 last[series] = check
     validated = {check.ours for (_, metric), check in last.items() if metric.startswith("val_")}
     first_miss = outcome.first_miss
+    first_doubt = next((check for check in outcome.checks if check.status == "unjudged" and check.reason), None)
 
     def is_shown(check: Check) -> bool:
-        if check is first_miss or check.kind in ("stop", "threshold"):
+        if check is first_miss or check is first_doubt or check.kind in ("stop", "threshold"):
             return True
         if check.kind == "curve":
             return check.high is not None
@@ -113,7 +114,7 @@ def _count_would_mislead(outcome: Outcome) -> bool:
     """It does where something else than the printed numbers has decided, or nothing has yet."""
     if outcome.verdict != "reproduced" and outcome.matched == outcome.checked:
         return True
-    return any(check.status == "unjudged" for check in outcome.references) and not outcome.deterministic
+    return any(check.status == "unjudged" and not check.reason for check in outcome.references)
 
 
 def length_of_fit(outcome: Outcome, index: int) -> str:
