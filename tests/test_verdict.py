@@ -256,6 +256,12 @@ def test_a_port_that_does_far_better_on_held_out_data_is_not_reproduced(random, 
     assert "val_loss, epoch 1" in outcome.reason
 
 
+def test_a_fit_that_never_moves_may_differ_by_the_rounding_of_its_sums(random):
+    seeds = runs(100_430.3 + 2e-4 * random.normal(size=(20, 5)))
+    assert judge("x", seeds, printed([100_430.2656] * 5)).first_miss is None
+    assert judge("x", seeds, printed([100_450] * 5)).verdict == "differs"
+
+
 def test_counts_agree_with_the_verdict(random, references):
     bent = CURVE * np.exp(STD * np.array([-3.5, 0, 2.5, 2.5, 2.5]))  # each number alone is in its range
     outcome = judge("x", [run(loss=bent)], references)

@@ -1,5 +1,6 @@
 """Train some seeds of one experiment and store each as it ends. Every executor runs this same code."""
 
+import gc
 import pickle
 import sys
 from dataclasses import dataclass, field, replace
@@ -68,6 +69,7 @@ def work(job: Job, unused: Loaded | None = None, progress: Progress = lambda _: 
             _train_until_used_up(job, loaded, waiting, progress)
         if job.source.exists():  # an experiment in memory may not be one that can be pickled
             loaded = None
+            gc.collect(1)  # a module is a cycle, which may hold the last seed's data
 
 
 def _train_until_used_up(job: Job, loaded: Loaded, waiting: list[int], progress: Progress) -> None:

@@ -17,6 +17,8 @@ from repro.verdict.outcome import LAST_EPOCH, Check, label_of
 from repro.verdict.statistics import Array, Columns, median
 from repro.verdict.stopping import source_stopped, stopping_fits
 
+FLOAT32_SUM = 1e-5  # the relative error of a metric that Keras has summed over an epoch's batches
+
 
 @dataclass
 class Figures:
@@ -95,6 +97,8 @@ class Figures:
         half_unit = self.half_units.get(key, 0.0)
         if self.deterministic:
             return half_unit + self.rounding.get(key, 0.0)
+        if key in self.half_units and math.isfinite(printed := self.printed[key][0]):
+            half_unit += FLOAT32_SUM * abs(printed)
         _, metric = split_name(key.metric)
         if metric and metric.is_share and key.fit <= len(self.runs[0].fits):
             split = key.metric.partition("_")[0] if key.held_out else "train"
