@@ -175,7 +175,8 @@ class Chance:
         series = self._new_series([key])
         self._settle(check, series, [key])
         assert check.high is not None
-        check.high = min(check.high, max(figures.runs[0].fits[fit - 1].hyperparameters.epochs, *series.right[key]))
+        planned = figures.runs[0].fits[fit - 1].hyperparameters.epochs
+        check.high = min(check.high, max(planned, float(series.right[key].max())))
         if not series.trial.is_port and not source_stopped(figures.references, fit):
             check.low = None  # it may have gone on after its last printed epoch
             if check.allows(figures.stopping[fit]):

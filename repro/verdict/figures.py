@@ -97,7 +97,7 @@ class Figures:
         half_unit = self.half_units.get(key, 0.0)
         if self.deterministic:
             return half_unit + self.rounding.get(key, 0.0)
-        if key in self.half_units and math.isfinite(printed := self.printed[key][0]):
+        if key in self.half_units and math.isfinite(printed := float(self.printed[key][0])):
             half_unit += FLOAT32_SUM * abs(printed)
         _, metric = split_name(key.metric)
         if metric and metric.is_share and key.fit <= len(self.runs[0].fits):
