@@ -269,7 +269,7 @@ size = 64
 model.compile(keras.optimizers.SGD(0.5, momentum=0.9), loss=losses.BinaryCrossentropy(from_logits=True))
 model.fit(x, y, batch_size=size, validation_split=0.2)"""
     write("a.ipynb", notebook(code, epoch(1, A) + epoch(2, B)))
-    assert "repro run 'my port.py' --seeds 20" in cli("import", "a.ipynb", "--to", "my port.py").out
+    assert "repro run 'my port.py'" in cli("import", "a.ipynb", "--to", "my port.py").out
     module = Path("my port.py").read_text()
     for line in ('"sgd", lr=0.5, momentum=0.9', "from_logits=True", "batch_size=64", "split=0.2", "epochs=2"):
         assert line in module

@@ -162,6 +162,7 @@ class TestWhatHappensAroundFits:
 
     def test_what_cannot_be_followed_is_left_out(self, between):
         causes = ["validation_freq", "changes the rate of a layer", "weights by hand", "weights by hand"]
+        causes.append("ZeroDivisionError")  # the loop may have held further fits
         for cause, sentence in zip(causes, between[0].left_out, strict=True):
             assert cause in sentence
 

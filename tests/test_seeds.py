@@ -21,7 +21,7 @@ SEEDS = 6
 HOLD = """
 import os, time
 def wait_while_held():
-    while torch.initial_seed() >= 2 and os.path.exists("hold"):
+    while 2 <= torch.initial_seed() < 6 and os.path.exists("hold"):
         open(f"held-{os.getpid()}", "w").close()
         time.sleep(0.05)
 """

@@ -108,11 +108,6 @@ class Fits:
     def _record(self, model: Any, call: Dict[str, Any], log: Optional[Log], event: Document) -> Optional[Document]:
         """The fit, unless it is not needed. Adds to the event the calls whose weights it goes on from."""
         self._runner.check_inputs_of_fit([*all_layers(model), getattr(model, "optimizer", None)])
-        cause = self._hand_loops.cause_for(model.weights if model.built else [])
-        if cause:
-            raise Refusal(f"it depends on {cause}")
-        if self._untrained.is_changed_by_hand(model):
-            raise Refusal("the source changes trained weights by hand before it")
         number = event["number"]
         is_wanted = number is not None and number >= self._job.first and number not in self._job.passed_over
         if self._has_all or not (is_wanted or self._job.records_earlier_fits):
@@ -124,6 +119,11 @@ class Fits:
         train, validation = data.read_splits(self._library, model, call)
         self._capture.build(model, train)
         parents = event["parents"] = self._untrained.fits_of(model)
+        cause = self._hand_loops.cause_for(model.weights)
+        if cause:
+            raise Refusal(f"it depends on {cause}")
+        if self._untrained.is_changed_by_hand(model):
+            raise Refusal("the source changes trained weights by hand before it")
         fit = self._capture.record(model, call, train, validation, self._untrained.variables)
         fit.update(
             place=self._runner.place,

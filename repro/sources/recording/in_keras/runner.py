@@ -178,7 +178,7 @@ class Runner:
         written = self._flow().written
         if namespace.touched:
             self._spoil(effects, namespace.touched)
-            has_numbers = holds_fit and not (self._job.logs and effects.is_silent())
+            has_numbers = (holds_fit or self._has_fitted) and not (self._job.logs and effects.is_silent())
             if has_numbers and not (self._has_fitted and effects.is_one_fit()):
                 self._note_failure(f"it depends on {namespace.touched}", effects.is_one_fit())
         self._made_up_names = ((self._made_up_names - effects.defined()) | written) & set(namespace)
