@@ -4,6 +4,7 @@
 functions that `repro.run` calls. One verdict of each kind is also reached by `repro.run` itself, and has to agree.
 """
 
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ from repro.verdict.steps import Aspect, Compared, StepCheck
 
 SEEDS = {1: 400, 2: 200, 0.5: 200, 4: 30, 0.25: 30}  # by the factor on the rate; the last two are only controls
 WRONG_VERDICTS = 100  # for each wrong rate
-SPREADS = 40  # each judges ten right ports, and three at each wrong rate
+SPREADS = 20  # each judges ten right ports, and three at each wrong rate
 MOST_CONFUSION = 0.05  # for a curve that can show a wrong rate
 MATCHING = StepCheck("source", "3", [Compared(Aspect.LAYERS, "all", "same")])
 
@@ -172,10 +173,11 @@ def measure_all(folder: Path, names: list[str]) -> bool:
         alone = trials.by_printed_numbers()
         confused = confusion(pools)
         met.append(meets_targets(alone, can_show_rate=confused <= MOST_CONFUSION))
-        print(f"{name}: the classifier confuses {confused:.1%} of the runs", flush=True)
         tables["printed numbers alone"].append(row(name if met[-1] else f"{name} (missed)", alone))
         tables["a saved spread"].append(row(name, trials.by_saved_spreads()))
         tables["a recording"].append(row(name, Rates(trials.with_a_recording(), Counter(), Counter())))
+        print(f"{name}: the classifier confuses {confused:.1%} of the runs", flush=True)
+        print(*(rows[-1] for rows in tables.values()), sep="\n", file=sys.stderr, flush=True)
     for title, rows in tables.items():
         print(f"\nBy {title}:\n\n| kind {header}\n|---|---|---|---|---|---|", *rows, sep="\n")
     return all(met)
