@@ -24,6 +24,7 @@ class Series:
     right: Columns
     tried: Columns
     trial: Trial
+    span_count: int = SPANS
 
     @property
     def fit(self) -> int:
@@ -41,7 +42,7 @@ class Series:
             return [self.keys[-1:]]
         times = np.log([self._time(key) for key in keys])
         shares = (times - times[0]) / max(times[-1] - times[0], np.log(2))
-        numbers = np.ceil(shares * SPANS - 1e-9).clip(1, SPANS)
+        numbers = np.ceil(shares * self.span_count - 1e-9).clip(1, self.span_count)
         return [[key for key, own in zip(keys, numbers, strict=True) if own == number] for number in np.unique(numbers)]
 
     @cached_property

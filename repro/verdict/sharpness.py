@@ -1,6 +1,7 @@
 """Whether the printed numbers could have shown a mistake, which controls find out by making one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
@@ -14,6 +15,7 @@ from repro.verdict.statistics import RUNS_THAT_SHOW_A_TAIL, Array, covariance_of
 RATE_FACTORS = {2.0: "twice", 0.5: "half"}
 NEIGHBOURS = 0.2  # the share of a group's runs to which a distance is measured
 MOST_RUNS = 1000  # that are compared, since each is compared with each
+FINE_SPANS = 6  # they show more of a curve's shape, and take many runs to estimate
 LEAST_LEAN = 0.3  # standard deviations
 
 
@@ -32,6 +34,9 @@ def likeness(series: Series, control: Control) -> Likeness:
         return Likeness.PORT
     if not all(key in columns for key in series.keys):
         return Likeness.EITHER
+    has_many_runs = len(series.right[series.keys[0]]) >= RUNS_THAT_SHOW_A_TAIL
+    if has_many_runs:
+        series = replace(series, span_count=FINE_SPANS)
     right, wrong = series.points(series.right)[:MOST_RUNS], series.points(series.on_own_branch(columns))
     pooled = np.concatenate([right - right.mean(0), wrong - wrong.mean(0)])
     white = whitening(covariance_of(pooled), series.steps)
@@ -44,7 +49,7 @@ def likeness(series: Series, control: Control) -> Likeness:
     leans_of_wrong = _distances(wrong, right) - _distances(wrong, wrong)
     if lean < min(leans_of_wrong.min(), -LEAST_LEAN):
         return Likeness.PORT
-    if lean > max(leans_of_right.max(), LEAST_LEAN) and len(right) >= RUNS_THAT_SHOW_A_TAIL:
+    if lean > max(leans_of_right.max(), LEAST_LEAN) and has_many_runs:
         return Likeness.CONTROL
     return Likeness.EITHER
 
