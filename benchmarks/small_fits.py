@@ -70,6 +70,18 @@ def pulses() -> Data:
     return held_out((x + 0.5 * random.normal(size=x.shape))[:, None], y, 256)
 
 
+def clusters() -> Data:
+    random = np.random.default_rng(7)
+    y = random.integers(4, size=320)
+    return held_out(random.normal(size=(4, 10))[y] + 1.5 * random.normal(size=(320, 10)), y, 256)
+
+
+def sentences() -> Data:
+    random = np.random.default_rng(8)
+    words = random.integers(50, size=(320, 8))
+    return held_out(words, random.normal(size=50)[words].sum(1) > 0, 256)
+
+
 def perceptron(inputs: int, hidden: int, activation: type[nn.Module] = nn.ReLU) -> list[nn.Module]:
     return [nn.Linear(inputs, hidden), activation(), nn.Linear(hidden, 1)]
 
@@ -95,6 +107,7 @@ def kind(
 
 
 BINARY = "binary_crossentropy"
+SPARSE = "sparse_categorical_crossentropy"
 TABULAR = kind(lambda: perceptron(8, 16), table, BINARY, "adam", 0.001, epochs=100)
 
 # The rules were set on these.
@@ -106,7 +119,7 @@ KINDS = {
     "long plateau": kind(lambda: perceptron(3, 8, nn.Tanh), parity, BINARY, "sgd", 0.5, "random_normal", epochs=80),
 }
 
-# These were added afterwards.
+# These were added afterwards, and led to one change: six spans for the controls.
 KINDS |= {
     "early stopping": kind(
         lambda: perceptron(8, 16),
@@ -130,10 +143,38 @@ KINDS |= {
     "convolution with dropout": kind(
         lambda: [nn.Conv1d(1, 6, 5), nn.ReLU(), nn.MaxPool1d(3), nn.Flatten(), nn.Dropout(0.3), nn.Linear(24, 3)],
         pulses,
-        "sparse_categorical_crossentropy",
+        SPARSE,
         "rmsprop",
         0.003,
         epochs=15,
     ),
     "unscaled inputs": kind(lambda: perceptron(6, 8), lambda: amounts(scale=100), "mse", "adam", 0.001, epochs=10),
+}
+
+# These were added last, and no rule has changed since.
+KINDS |= {
+    "batch normalisation": kind(
+        lambda: [nn.Linear(10, 16), keras.batch_norm(16), nn.ReLU(), nn.Linear(16, 4)],
+        clusters,
+        SPARSE,
+        "adam",
+        0.003,
+        epochs=12,
+    ),
+    "embedding": kind(
+        lambda: [nn.Embedding(50, 4), nn.Flatten(), nn.Linear(32, 1)], sentences, BINARY, "rmsprop", 0.005, epochs=12
+    ),
+    "falling rate": kind(
+        lambda: perceptron(3, 8, nn.Tanh), prices, "mse", "sgd", 0.02, epochs=15, schedule=lambda _, rate: 0.9 * rate
+    ),
+    "five epochs with class weights": kind(
+        lambda: [nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 4)],
+        clusters,
+        SPARSE,
+        "nadam",
+        0.005,
+        epochs=5,
+        batch_size=16,
+        class_weight={0: 1, 1: 1, 2: 2, 3: 4},
+    ),
 }
