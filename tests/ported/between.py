@@ -72,5 +72,6 @@ head.kernel.assign(head.kernel_initializer(head.kernel.shape) + 1)
 model.fit(x, y)
 loaded.layers[-1].set_weights([np.ones((3, 1)), np.zeros(1)])
 loaded.fit(x, y)
-for step in [lambda: network().fit(x, y), lambda: 1 / 0]:
-    vars()["step"]()
+steps = [lambda: network().fit(x, y), lambda: 1 / 0]
+for step in steps:
+    step()
