@@ -150,7 +150,7 @@ class TestWhatHappensAroundFits:
         assert noisy == clean and first != second != clean
         assert held_out(1)[0] != noisy
 
-    @pytest.mark.parametrize("number", range(1, 10))
+    @pytest.mark.parametrize("number", range(1, 11))
     def test_matches(self, between, number):
         assert rows_of(between[0].check, number) and flaws_of(between[0].check, number) == []
 

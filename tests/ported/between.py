@@ -60,6 +60,13 @@ standardise = layers.Normalization()
 standardise.adapt(x)
 network(standardise, layers.Dense(4), layers.PReLU()).fit(x, y)
 
+
+def close(y_true, y_pred):
+    return keras.ops.cast(keras.ops.abs(y_true - y_pred[:, 0]) < 1.5, "float32")
+
+
+network(metrics=[close]).fit(x, y)
+
 network(Bounded()).fit(x, y)
 optimizer = keras.optimizers.AdamW(weight_decay=1e-4)
 optimizer.exclude_from_weight_decay(var_names=["bias"])

@@ -65,7 +65,11 @@ class Networks:
             "gives_loss": gives_loss,
             "output_names": self._output_names,
             "losses": [self._trace_function(output, self._loss(loss), targets) for output, loss in losses],
-            "metrics": [self._trace_function(output, _metric(item), targets) for output, item in metrics],
+            "metrics": [
+                # Keras 3 gives flat targets an axis for a loss, and not for a metric.
+                self._trace_function(output, _metric(item), targets, adds_axis=not self._library.is_keras_3)
+                for output, item in metrics
+            ],
             "starts": [self._start(owners[id(variable)], variable) for variable in self._variables],
         }
         own = {id(leaf.layer): leaf.variables for leaf in self._unwrapped(leaves)}
@@ -124,7 +128,7 @@ class Networks:
         is_mean = "sum_over" in str(getattr(loss, "reduction", "")) or getattr(loss, "reduction", "") == "auto"
         return loss.call if is_mean else loss
 
-    def _trace_function(self, name: str, function: Any, targets: Any) -> Optional[Document]:
+    def _trace_function(self, name: str, function: Any, targets: Any, adds_axis: bool = True) -> Optional[Document]:
         names = self._output_names or [f"output_{index}" for index in range(len(self._outputs))]
         output = names.index(name) if name in names else 0
         if function is None or output >= min(len(self._outputs), len(flattened(targets))):
@@ -135,7 +139,7 @@ class Networks:
 
         def compute(tensors: List[Any], casts: bool) -> Any:
             outputs, truth = tensors
-            if len(truth.shape) == 1 and len(outputs.shape) == 2:
+            if adds_axis and len(truth.shape) == 1 and len(outputs.shape) == 2:
                 truth = truth[:, None]
             return function(tf.cast(truth, "float32") if casts else truth, outputs)
 
