@@ -41,11 +41,14 @@ def models(request, tmp_path_factory):
     return ported
 
 
+def port_with_fits(script, folder):
+    ported = repro.port(shutil.copy(SOURCES / script, folder), folder / "mine.py")
+    return ported, catalogue.load(ported.module).experiment.fits
+
+
 @pytest.fixture(scope="module")
 def changes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("changes")
-    ported = repro.port(shutil.copy(SOURCES / "changes.py", folder), folder / "mine.py")
-    return ported, catalogue.load(ported.module).experiment.fits
+    return port_with_fits("changes.py", tmp_path_factory.mktemp("changes"))
 
 
 @needs_keras
@@ -131,9 +134,7 @@ def test_a_clipped_binary_output_costs_what_it_did_in_keras_2_1(tmp_path):
 
 @pytest.fixture(scope="module")
 def between(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("between")
-    ported = repro.port(shutil.copy(SOURCES / "between.py", folder), folder / "mine.py")
-    return ported, catalogue.load(ported.module).experiment.fits
+    return port_with_fits("between.py", tmp_path_factory.mktemp("between"))
 
 
 @needs_keras

@@ -42,7 +42,12 @@ class Loaded:
     fingerprint: str = ""  # of its code and its references
     code_digest: str = ""  # of its code alone, which can be known without running it
     notes: tuple[str, ...] = ()  # to be shown with its result
-    has_drawn: bool = False  # running its file took random numbers, so each seed has to run it anew
+    has_drawn: bool = False  # running its file took random numbers
+
+    @property
+    def differs_by_seed(self) -> bool:
+        """Whether each seed has to run its file anew."""
+        return self.has_drawn and not self.experiment.deterministic
 
 
 class _NoExperimentError(ReproError):

@@ -250,7 +250,7 @@ def _check_same_conditions(plan: Plan, entry: Entry) -> None:
 def _data_checksums(plan: Plan, entry: Entry, seed: int) -> list[str]:
     # Loaded anew: `data()` may draw from a generator in its module, and would give training other data afterwards.
     loaded = _reload(entry, plan.folder)
-    if loaded.file and loaded.has_drawn and not loaded.experiment.deterministic:
+    if loaded.file and loaded.differs_by_seed:
         loaded = catalogue.load(loaded.file, seed)
     experiment = loaded.experiment
     cpu = torch.device("cpu")

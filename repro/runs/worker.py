@@ -63,11 +63,11 @@ def work(job: Job, unused: Loaded | None = None, progress: Progress = lambda _: 
     waiting = list(job.seeds)
     loaded = unused
     while waiting:
-        if loaded is None or (loaded.has_drawn and waiting[0] and not loaded.experiment.deterministic):
+        if loaded is None or (loaded.differs_by_seed and waiting[0] != 0):
             loaded = job.load(waiting[0])
         with catalogue.running(loaded.experiment), data_dir(job.data_dir):
             _train_until_used_up(job, loaded, waiting, progress)
-        if job.source.exists():  # an experiment in memory may not be one that can be pickled
+        if waiting and job.source.exists():  # an experiment in memory may not be one that can be pickled
             loaded = None
             gc.collect(1)  # a module is a cycle, which may hold the last seed's data
 

@@ -54,8 +54,9 @@ class Starts:
     def parameter(self, index: int) -> str:
         """The code for a weight of the source's own layer, in Keras's layout."""
         weight = self._weights[index]
-        for rule in self._starts[index].rules:
-            raise Untranslatable(f"a weight with a {rule}")
+        rules = self._starts[index].rules
+        if rules:
+            raise Untranslatable(f"a weight with a {rules[0]}")
         is_state = weight.probe is None or weight.name.startswith("moving_")
         return call("nn.Parameter", self._first_values(index), named={"requires_grad": "False"} if is_state else {})
 
